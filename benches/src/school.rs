@@ -158,6 +158,14 @@ pub async fn fill<E: Event>(app: &App, mut events: impl Iterator<Item = E>) -> R
     }
 }
 
+/// Waits until the store has no background work left.
+pub async fn settle(app: &App) -> Result<()> {
+    while app.status().await.map(|status| status.is_compacting || !status.backfills.is_empty())? {
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+    }
+    Ok(())
+}
+
 /// Checks that a log is what deciding one at a time would give.
 #[derive(Debug)]
 pub struct Audit {

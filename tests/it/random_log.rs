@@ -1,12 +1,12 @@
 //! Random appends, reads and reopens, against a plain list.
 
 use bailiwick::raw::{Condition, Event, Query};
-use bailiwick::{App, Limit, Position};
+use bailiwick::{App, Position};
 use fastrand::Rng;
 
 use crate::support::bank::{A, Book, balance, bank};
-use crate::support::log::{head, tag};
-use crate::support::{Place, assert_mentions, refusal};
+use crate::support::log::{head, outgrow_memory, tag};
+use crate::support::{Place, assert_mentions, refusal, until};
 
 const NAMES: [&str; 4] = ["W", "X", "Y", "Z"];
 
@@ -148,22 +148,27 @@ async fn the_log_acts_as_a_list_across_reopens() {
     }
 }
 
-/// The embedded store moves each 80 MiB from memory to its tables.
+/// The embedded store moves each 80 MiB from memory to its tables, and then copies records into the
+/// index and merges that.
 #[tokio::test]
 async fn the_log_acts_as_a_list_once_it_has_outgrown_memory() {
     let mut run = Run::new(4).await;
     run.app.execute(Book(A, 7)).await.unwrap();
     let typed = run.app.read(Query::all()).await.unwrap().remove(0).0;
     run.list.push((typed, Vec::new()));
-    for _ in 0..2 {
-        run.append(3000, 10, false).await;
-        for _ in 0..9 {
-            run.append(9, Limit::EventBytes.max(), false).await;
-        }
-        run.steps(60).await;
+    for events in [2000, 4000, 9000] {
+        run.append(events, 150, false).await;
+        outgrow_memory(&run.app).await.into_iter().for_each(|event| run.list.push((event, vec![])));
+        run.steps(40).await;
         run.reopen().await;
-        run.steps(60).await;
+        run.steps(20).await;
     }
+    until(async || !run.app.status().await.unwrap().is_compacting).await;
+    for _ in 0..2 {
+        run.steps(100).await;
+        run.reopen().await;
+    }
+    assert_eq!(run.app.inspector().verify(|_, _| {}).await.unwrap().0, run.list.len() as u64);
     assert_eq!(balance(&run.app, A).await, 7);
     run.app.shutdown().await.unwrap();
     let forgotten = App::builder().open(&run.place.location).await.unwrap_err();

@@ -140,6 +140,7 @@ async fn main() -> Result<()> {
     if let Some(store) = arguments.get(2) {
         let app = school::builder().open(store).await?;
         timed("fill", events, school::fill(&app, population.history(events as usize))).await?;
+        timed("compaction after that", events, school::settle(&app)).await?;
         return Ok(app.shutdown().await?);
     }
     let directory = tempfile::TempDir::with_prefix_in(

@@ -26,6 +26,8 @@ pub struct Status {
     pub groups: Vec<GroupStatus>,
     /// The types whose old events are still being indexed under their new tags.
     pub backfills: Vec<BackfillStatus>,
+    /// Whether the embedded store is still sorting recent events by tag, for faster first loads.
+    pub is_compacting: bool,
 }
 
 /// How far the old events of one type have been indexed under their new tags. Reads are right
@@ -53,6 +55,7 @@ impl Status {
             handlers: HandlerStatus::all(store, head).await?,
             groups: GroupStatus::all(store, head).await?,
             backfills: Vec::new(),
+            is_compacting: store.is_compacting(),
         })
     }
 }

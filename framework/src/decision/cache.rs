@@ -25,6 +25,9 @@ const OVERHEAD: u64 = 256;
 /// A loading model that misses more than this reads the rest from the log instead.
 const MAX_MISSED_BYTES: usize = 4 << 20;
 
+/// A model that is often used outlasts this many rounds of those that are used once.
+const MAX_USES: u8 = 15;
+
 /// Stays harmless after its slot is gone.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct SlotId {
@@ -41,8 +44,8 @@ struct Slot {
     weight: u64,
     serial: u32,
     pins: u32,
-    /// Whether a decision has used it since the eviction's hand last passed.
-    is_used: Cell<bool>,
+    /// Rises with each use, and falls each time that the eviction's hand passes.
+    uses: Cell<u8>,
 }
 
 enum SlotState {
@@ -81,7 +84,7 @@ impl Lookup for Cache {
     fn ready(&self, key: &ModelKey) -> Option<(SlotId, &dyn Fold)> {
         let (id, slot) = self.find(key)?;
         let SlotState::Ready(fold) = &slot.state else { return None };
-        slot.is_used.set(true);
+        slot.uses.set(MAX_USES.min(slot.uses.get() + 1));
         Some((id, &**fold))
     }
 }
@@ -148,16 +151,8 @@ impl Cache {
                 let id = SlotId { index: self.slots.vacant_key() as u32, serial: self.serial };
                 let state = self.start(id, &query, Span { after: fold.after(), until: tip }, fold);
                 self.routes.add(id.index, &query);
-                let (model, serial, is_used) = (key.model, id.serial, Cell::new(false));
-                self.slots.insert(Slot {
-                    model,
-                    query,
-                    state,
-                    weight: 0,
-                    serial,
-                    pins: 0,
-                    is_used,
-                });
+                let (model, serial, uses) = (key.model, id.serial, Cell::new(0));
+                self.slots.insert(Slot { model, query, state, weight: 0, serial, pins: 0, uses });
                 id
             }
         };
@@ -262,16 +257,16 @@ impl Cache {
         }
     }
 
-    /// The clock algorithm: a hand goes round, and takes what has not been used since its last pass.
+    /// The clock algorithm: a hand goes round, and takes what has no uses left.
     #[inline]
     fn evict(&mut self) {
-        for _ in 0..2 * self.slots.capacity() {
+        for _ in 0..(usize::from(MAX_USES) + 1) * self.slots.capacity() {
             if self.weight <= self.budget {
                 return;
             }
             self.hand = (self.hand + 1) % self.slots.capacity();
-            if self.slots.get(self.hand).is_some_and(|slot| slot.pins == 0 && !slot.is_used.take())
-            {
+            let is_spent = |slot: &Slot| slot.uses.replace(slot.uses.get().saturating_sub(1)) == 0;
+            if self.slots.get(self.hand).is_some_and(|slot| slot.pins == 0 && is_spent(slot)) {
                 self.remove(self.hand as u32, None);
             }
         }

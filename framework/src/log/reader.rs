@@ -72,10 +72,10 @@ impl Reader {
         };
         *self.ahead.get_mut() = None;
         let Page { records, rest } = page?;
-        let is_long = self.scan.limit == Scan::PAGE_RECORDS;
-        self.scan.span = rest;
+        let is_largest = self.scan.limit == Scan::PAGE_RECORDS;
+        (self.scan.span, self.scan.is_long) = (rest, true);
         self.scan.limit = (self.scan.limit * 8).min(self.largest);
-        if is_long && !rest.is_empty() {
+        if is_largest && !rest.is_empty() {
             // One poll hands the read to another thread. A task of its own would wait for this one's.
             self.ahead
                 .get_mut()

@@ -216,7 +216,7 @@ pub(crate) fn frames(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 #[inline]
-fn frame<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+pub(crate) fn frame<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = varint(rest)?.try_into().ok()?;
     rest.split_off(..length)
 }

@@ -62,6 +62,11 @@ pub(crate) trait Store: Send + Sync + 'static {
         0
     }
 
+    /// Whether background work is left that will make reads faster.
+    fn is_compacting(&self) -> bool {
+        false
+    }
+
     /// The sum of [`Term::digest`] over the index, up to a durable position.
     async fn index_digest(&self, until: Position) -> Result<i128>;
 

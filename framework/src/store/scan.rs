@@ -31,6 +31,11 @@ impl Term {
         Self(xxh3_64_with_seed(tag, generation) | Self::BACKFILLED)
     }
 
+    #[inline]
+    pub fn is_backfilled(self) -> bool {
+        self.0 & Self::BACKFILLED != 0
+    }
+
     pub fn correlation(id: &str) -> Self {
         Self(xxh3_64_with_seed(id.as_bytes(), 1) & !Self::BACKFILLED)
     }
@@ -45,11 +50,10 @@ impl Term {
     /// Stands for one posting, in a form that SQL can compute too. Backfilled ones count for nothing.
     #[inline]
     pub fn digest(self, position: Position, kind: Kind) -> i128 {
-        let is_counted = self.0 & Self::BACKFILLED == 0;
-        if is_counted {
-            (self.0 ^ (position.0 << Kind::BITS | u64::from(kind.0))).into()
-        } else {
+        if self.is_backfilled() {
             0
+        } else {
+            (self.0 ^ (position.0 << Kind::BITS | u64::from(kind.0))).into()
         }
     }
 }
@@ -125,6 +129,8 @@ pub(crate) struct Scan {
     pub limit: usize,
     /// Asks for a page that goes on, past its limits, to the end of an append. A store may decline.
     pub whole_appends: bool,
+    /// Whether this goes on from a full page.
+    pub is_long: bool,
 }
 
 impl Scan {
@@ -139,6 +145,7 @@ impl Scan {
             backwards: false,
             limit: Self::PAGE_RECORDS,
             whole_appends: false,
+            is_long: false,
         }
     }
 

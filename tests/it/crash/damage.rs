@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use bailiwick::*;
 use fastrand::Rng;
 
-use super::{filler, rounds};
+use super::rounds;
 use crate::support::bank::{Account, Balance, Book, Booked, bank};
+use crate::support::log::outgrow_memory;
 use crate::support::sums::{Sum, book};
-use crate::support::{PATIENCE, Place, soon};
+use crate::support::{PATIENCE, Place, soon, until};
 
 fn builder() -> Builder {
     bank().projection::<Sum>()
@@ -104,8 +105,9 @@ async fn damage_gives_right_answers_or_a_clear_error() {
             book(&app, (0..40).map(|amount| (amount as u32 % 10, amount))).await;
         }
         soon(app.projector("sales").unwrap().verify()).await.unwrap();
-        for _ in 0..81 * (1 - half) {
-            app.append(filler(), None).await.unwrap();
+        if half == 0 {
+            outgrow_memory(&app).await;
+            until(async || !app.status().await.unwrap().is_compacting).await;
         }
         app.shutdown().await.unwrap();
     }

@@ -8,8 +8,8 @@ use bailiwick::{App, Schema};
 
 use super::{generation, only, open, refused, written};
 use crate::support::bank::{A, Account, B, Book, Booked, Overdrawn, balance};
-use crate::support::log::positions;
-use crate::support::{Place, assert_mentions, refusal, traces};
+use crate::support::log::{outgrow_memory, positions};
+use crate::support::{Place, assert_mentions, refusal, traces, until};
 
 #[tokio::test]
 async fn marking_a_field_tags_the_old_events_for_good() {
@@ -47,6 +47,35 @@ async fn postings_of_an_earlier_upcaster_are_not_used_by_a_later_one() {
     assert_eq!(positions(app.read(Query::tag(&B))).await, [2]);
     app.shutdown().await.unwrap();
     assert_eq!(positions(open(&place, shifted(1)).await.read(Query::tag(&B))).await, [1]);
+}
+
+#[tokio::test]
+async fn an_index_that_is_older_than_the_log_loses_no_backfilled_tag() {
+    generation!(old { #[derive(Event)] pub struct Moved(pub u32); });
+
+    let place = Place::directory();
+    let index = std::path::Path::new(&place.location).join("bailiwick.index");
+    let app = open(&place, only::<old::Moved>()).await;
+    app.append([0, 1].map(old::Moved), None).await.unwrap();
+    app.shutdown().await.unwrap();
+    std::fs::rename(&index, index.with_extension("old")).unwrap();
+
+    let schema =
+        || Schema::new().upcast(|old::Moved(to)| Booked { account: Account(to), amount: 1 });
+    for round in 0..3 {
+        if round == 2 {
+            std::fs::remove_dir_all(&index).unwrap();
+            std::fs::rename(index.with_extension("old"), &index).unwrap();
+        }
+        let app = open(&place, schema()).await;
+        until(async || app.status().await.unwrap().backfills.is_empty()).await;
+        if round == 0 {
+            outgrow_memory(&app).await;
+            until(async || !app.status().await.unwrap().is_compacting).await;
+        }
+        assert_eq!(positions(app.read(Query::tag(&B))).await, [2], "round {round}");
+        app.shutdown().await.unwrap();
+    }
 }
 
 generation!(bulk { #[derive(Event)] pub struct Imported(pub u32); });

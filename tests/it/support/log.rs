@@ -2,7 +2,7 @@
 
 use bailiwick::call::Read;
 use bailiwick::raw::{Event, Tag};
-use bailiwick::{App, Timestamp};
+use bailiwick::{App, Limit, Timestamp};
 
 /// A tag of the key `t`.
 pub fn tag(value: &str) -> Tag {
@@ -12,6 +12,15 @@ pub fn tag(value: &str) -> Tag {
 /// An event with no payload.
 pub fn event(name: &str, tags: &[&str]) -> Event {
     tags.iter().map(|value| tag(value)).fold(Event::new(name, []), Event::tagged)
+}
+
+/// Appends so much that the embedded store moves all before to its tables, and returns that.
+pub async fn outgrow_memory(app: &App) -> Vec<Event> {
+    let fillers = vec![Event::new("Filler", vec![1; Limit::EventBytes.max()]); 81];
+    for fillers in fillers.chunks(9) {
+        app.append(fillers.to_vec(), None).await.unwrap();
+    }
+    fillers
 }
 
 pub fn second(second: i64) -> Timestamp {

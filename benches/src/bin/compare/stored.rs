@@ -22,7 +22,7 @@ fn history() -> impl Iterator<Item = Subscribed> {
     Population::LARGE.history(EVENTS)
 }
 
-/// A store that has been filled, closed and opened again.
+/// A store that has been filled, left to finish its background work, closed and opened again.
 fn ours<E: Event>(
     bench: &Bench,
     events: impl Iterator<Item = E>,
@@ -32,6 +32,7 @@ fn ours<E: Event>(
     bench.block_on(async {
         let app = App::builder().events::<E>().open(directory.path()).await?;
         school::fill(&app, events).await?;
+        school::settle(&app).await?;
         app.shutdown().await?;
         Ok((builder.open(directory.path()).await?, directory))
     })
@@ -74,9 +75,7 @@ pub fn replay_upcast(bench: &Bench) -> Result<Row> {
     let (upcast, _one) =
         ours(bench, history().map(Enrolled::from), builder().schema(followers::two_upcasts()))?;
     let (plain, _other) = ours(bench, history(), builder())?;
-    while !bench.block_on(upcast.status())?.backfills.is_empty() {
-        std::thread::sleep(std::time::Duration::from_millis(100));
-    }
+    bench.block_on(school::settle(&upcast))?;
     bench.alternate(
         "events/s",
         &|| timed_replay::<Rosters>(bench, &upcast),
@@ -197,12 +196,15 @@ fn disk_bytes(path: &Path) -> Result<u64> {
 /// Appends of 1,000 events, one after another, with over 500,000 distinct tags.
 pub fn bulk(bench: &Bench) -> Result<Row> {
     let (events, bytes): (Vec<_>, _) = (history().collect(), RefCell::new([0.0; 2]));
+    let settled = Cell::new(0.0);
     let ours = || {
         let (directory, events) = (bench.directory()?, events.clone());
         let app = bench.block_on(school::builder().open(directory.path()))?;
         let (start, filled) = (Instant::now(), app.clone());
         bench.spawn(async move { school::fill(&filled, events.into_iter()).await })?;
         let sample = Sample::since(start, EVENTS);
+        bench.block_on(school::settle(&app))?;
+        settled.set(start.elapsed().as_secs_f64());
         bench.block_on(Audit::new(Population::LARGE).app(&app, EVENTS as u64))?;
         bench.block_on(app.shutdown())?;
         bytes.borrow_mut()[0] = disk_bytes(directory.path())? as f64 / EVENTS as f64;
@@ -222,5 +224,6 @@ pub fn bulk(bench: &Bench) -> Result<Row> {
     row.extra.extend(
         ["ours_bytes_per_event", "peer_bytes_per_event"].into_iter().zip(bytes.into_inner()),
     );
+    row.extra.push(("ours_seconds_until_compacted", settled.get()));
     Ok(row)
 }

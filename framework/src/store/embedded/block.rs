@@ -5,6 +5,7 @@ use bytes::Bytes;
 use crate::error::{Error, Result};
 use crate::raw::record::{frames, put_frame};
 use crate::raw::{Position, Span, Stored};
+use crate::store::missing;
 
 /// A block is closed once it reaches this size.
 const BLOCK_BYTES: usize = 8 << 10;
@@ -79,6 +80,18 @@ impl Block {
         }
     }
 
+    /// The blocks of a span that begins and ends with one.
+    pub fn all(log: &fjall::Keyspace, mut span: Span) -> impl Iterator<Item = Result<Self>> {
+        let mut blocks = log.range(Self::key(span.after.next())..).map(Self::from_entry);
+        let mut next = move |span: &mut Span| {
+            let block = blocks.next().transpose()?.filter(|block| block.span.after == span.after);
+            let block = block.ok_or_else(|| missing(span.after.next()))?;
+            span.after = block.span.until;
+            Ok(block)
+        };
+        std::iter::from_fn(move || (!span.is_empty()).then(|| next(&mut span)))
+    }
+
     /// Replaces `places` with where each record lies in the block.
     pub fn locate(&self, places: &mut Vec<std::ops::Range<usize>>) -> Result<()> {
         let start = self.bytes.as_ptr().addr();
@@ -100,13 +113,6 @@ impl Block {
         frames(&self.bytes).zip(self.span.after.0 + 1..).map(|(bytes, at)| Stored {
             position: Position(at),
             bytes: self.bytes.slice_ref(bytes),
-        })
-    }
-
-    pub fn last(&self) -> Option<Stored> {
-        Some(Stored {
-            position: self.span.until,
-            bytes: self.bytes.slice_ref(frames(&self.bytes).last()?),
         })
     }
 }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::files::{create_directory, io_failure, replace_file};
+use super::index::Index;
 use super::journal::{self, Journal};
-use super::tables::{DATA, Data, INDEX, Index};
+use super::tables::{DATA, Data, INDEX};
 use crate::error::{Error, Result};
 use crate::store::{FORMAT, Opening};
 

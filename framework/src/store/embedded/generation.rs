@@ -1,6 +1,7 @@
 //! What one journal file holds, kept in memory until it is written to fjall as sorted tables.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::block::Block;
 use super::directory::Disk;
 use super::files::io_failure;
+use super::index::Run;
 use super::journal;
 use super::postings::Postings;
 use super::tables::Mark;
@@ -18,6 +20,9 @@ use crate::store::{Key, Term, missing};
 
 /// The weight at which a generation is written out.
 pub(super) const FULL: usize = 80 << 20;
+
+/// Records are packed into blocks this many at a time, so that they are in memory only once.
+const PACKED: u64 = 512;
 
 /// One group commit.
 #[derive(Default)]
@@ -79,7 +84,8 @@ impl Group {
 }
 
 pub(super) struct Generation {
-    blocks: Vec<Block>,
+    /// They end at the head.
+    records: Vec<Stored>,
     pub postings: Postings,
     pub state: BTreeMap<Key, Option<Bytes>>,
     pub head: Head,
@@ -90,7 +96,7 @@ pub(super) struct Generation {
 impl Generation {
     pub fn after(head: Head) -> Self {
         Self {
-            blocks: Vec::new(),
+            records: Vec::new(),
             postings: Postings::default(),
             state: BTreeMap::new(),
             head,
@@ -99,17 +105,17 @@ impl Generation {
     }
 
     pub fn add(&mut self, group: Group) -> Result<()> {
-        let head =
-            group.blocks.last().and_then(Block::last).map_or(Ok(self.head), |last| last.head())?;
+        let before = self.records.len();
         for block in group.blocks {
             if block.span.after != self.head.position {
                 return Err(missing(self.head.position.next()));
             }
-            self.weight += self.postings.add(&block)? + block.bytes.len() + size_of::<Block>();
-            self.head.position = block.span.until;
-            self.blocks.push(block);
+            self.records.extend(block.records());
+            self.head = self.records.last().map_or(Ok(self.head), Stored::head)?;
         }
-        self.head = head;
+        for stored in &self.records[before..] {
+            self.weight += self.postings.add(stored)? + size_of::<Stored>();
+        }
         self.weight += group
             .backfilled
             .iter()
@@ -124,31 +130,35 @@ impl Generation {
         Ok(())
     }
 
-    pub fn block(&self, position: Position) -> Option<&Block> {
-        let block =
-            self.blocks.get(self.blocks.partition_point(|block| block.span.until < position))?;
-        block.span.holds(position).then_some(block)
+    #[inline]
+    pub fn record(&self, position: Position) -> Option<Stored> {
+        let index = position.0.checked_sub(self.records.first()?.position.0)?;
+        self.records.get(index as usize).cloned()
     }
 
-    /// Writes this out as journal file `number`, and retires that. Doing it again gives the same
-    /// keys, so a crash part-way is harmless.
-    pub fn flush(&self, Disk { data, index, directory }: &Disk, number: u64) -> Result<()> {
-        let mut run = data.log.start_ingestion()?;
-        for blocks in self.blocks.chunks(1024) {
-            let records: Vec<Stored> = blocks.iter().flat_map(Block::records).collect();
+    /// Writes this out as the journal file that follows `after`, and retires that. Doing it again
+    /// gives the same keys, so a crash part-way is harmless.
+    pub fn flush(
+        &self,
+        Disk { data, index, directory }: &Disk,
+        after: Mark,
+    ) -> Result<(Mark, Arc<Run>)> {
+        let mut tables = data.log.start_ingestion()?;
+        for records in self.records.chunk_by(|last, _| last.position.0 % PACKED != 0) {
             Block::pack(records.iter())
                 .iter()
                 .map(Block::to_entry)
-                .try_for_each(|(key, value)| run.write(key, value))?;
+                .try_for_each(|(key, value)| tables.write(key, value))?;
         }
-        run.finish()?;
-        let mark = Mark { journal: number, head: self.head, epoch: index.epoch };
-        mark.ingest(&index.postings, self.postings.chunks())?;
+        tables.finish()?;
+        let mark = Mark { journal: after.journal + 1, head: self.head };
+        let run = index.add(after.reach(), mark.reach(), &self.postings)?;
         // This mark is the one that counts, so it comes last.
         mark.ingest(
             &data.state,
             self.state.iter().map(|(key, value)| (key.clone(), value.clone())),
         )?;
-        journal::retire(&directory.path, number).map_err(io_failure(&directory.path))
+        journal::retire(&directory.path, mark.journal).map_err(io_failure(&directory.path))?;
+        Ok((mark, run))
     }
 }

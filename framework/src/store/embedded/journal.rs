@@ -264,9 +264,9 @@ impl Journal {
         self.acknowledged.write_all(&Note { end: self.end, head: self.head }.to_bytes())
     }
 
-    /// Starts the next file, and returns the number of the one that is now complete.
-    pub fn rotate(&mut self) -> io::Result<u64> {
-        let (complete, next) = (self.end.file, Place { file: self.end.file + 1, offset: 0 });
+    /// Completes the file, and starts the next.
+    pub fn rotate(&mut self) -> io::Result<()> {
+        let next = Place { file: self.end.file + 1, offset: 0 };
         // An empty frame marks a file as complete, which shows if its end is ever lost.
         self.append(None, |_| {})?;
         let (spare, path) = (self.directory.join(SPARE), path(&self.directory, next.file));
@@ -277,7 +277,7 @@ impl Journal {
         self.file.sync_all()?;
         sync_directory(&self.directory)?;
         (self.end, self.allocated) = (next, self.file.metadata()?.len());
-        self.acknowledge().map(|()| complete)
+        self.acknowledge()
     }
 }
 

@@ -5,6 +5,7 @@ use itertools::{EitherOrBoth, Itertools};
 use parking_lot::RwLock;
 
 use super::directory::Disk;
+use super::haste::Deadline;
 use super::memory::Memory;
 use crate::error::Result;
 use crate::store::{Key, Range};
@@ -31,8 +32,12 @@ pub(super) fn get(
     memory: &RwLock<Memory>,
     disk: &Disk,
     keys: &[Key],
+    deadline: Deadline,
 ) -> Result<Vec<Option<Bytes>>> {
-    let on_disk = |key: &Key| Ok(disk.data.state.get(&key.0)?.map(Bytes::from_owner));
+    let on_disk = |key: &Key| {
+        deadline.check()?;
+        Ok(disk.data.state.get(&key.0)?.map(Bytes::from_owner))
+    };
     steadily(
         memory,
         |memory| keys.iter().map(|key| memory.value(key)).collect::<Vec<_>>(),

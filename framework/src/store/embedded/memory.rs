@@ -5,13 +5,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::generation::Generation;
+use super::index::{Run, Runs};
 use super::tables::Mark;
-use crate::raw::Span;
+use crate::raw::{Position, Span, Stored};
 use crate::store::{Key, Term};
 
 pub(super) struct Memory {
     /// All up to here is in fjall; `flushing` and then `fresh` hold the rest.
     pub flushed: Mark,
+    /// The index up to `flushed`.
+    pub runs: Runs,
     pub flushing: Option<Arc<Generation>>,
     pub fresh: Generation,
 }
@@ -33,9 +36,19 @@ impl Memory {
         self.flushed.head.position <= span.after
     }
 
+    #[inline]
+    pub fn record(&self, position: Position) -> Option<Stored> {
+        self.generations().find_map(|generation| generation.record(position))
+    }
+
+    /// The runs that may have postings of a term in `span`, oldest first.
+    pub fn runs_with(&self, term: Term, span: Span) -> impl Iterator<Item = &Arc<Run>> {
+        self.runs.iter().filter(move |run| run.may_hold(term, span))
+    }
+
     pub fn lacks(&self, term: Term, span: Span) -> bool {
-        self.covers(span)
-            && self.generations().all(|generation| generation.postings.list(term, span).is_empty())
+        self.generations().all(|generation| generation.postings.list(term, span).is_empty())
+            && self.runs_with(term, span).next().is_none()
     }
 
     /// What a key holds, unless only the tables can say.

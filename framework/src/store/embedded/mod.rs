@@ -4,6 +4,8 @@ mod block;
 mod directory;
 mod files;
 mod generation;
+mod haste;
+mod index;
 mod journal;
 mod keyed;
 mod memory;
@@ -30,6 +32,7 @@ use tokio::task::spawn_blocking;
 
 use self::directory::{Directory, Disk};
 pub(crate) use self::files::sync_directory;
+use self::haste::{Deadline, Haste};
 use self::memory::Memory;
 pub use self::repair::{Repair, repair};
 use self::search::Search;
@@ -38,7 +41,7 @@ use super::{
     Batch, Commit, CommitError, DUMP_ENTRIES, Dump, Durable, Key, Opening, Page, Range, Scan,
     Store, Term, Turn,
 };
-use crate::error::{Error, Result, joined};
+use crate::error::{Error, Result, guarded, joined};
 use crate::raw::{Head, Position, Span};
 
 /// What readers and the writer share.
@@ -71,6 +74,7 @@ struct Inner {
     /// Readers hold this while they work, so that closing waits for them.
     disk: RwLock<Option<Arc<Disk>>>,
     queue: Mutex<Option<Queue>>,
+    haste: Haste,
 }
 
 struct Queue {
@@ -97,12 +101,13 @@ impl Embedded {
                 under_way: AtomicUsize::new(0),
                 is_lone_caller: AtomicBool::new(false),
             });
-            let writer = Writer::new(disk.clone(), shared.clone(), journal);
+            let writer = Writer::new(disk.clone(), shared.clone(), journal)?;
             let (requests, queued) = mpsc::channel();
             let thread = std::thread::Builder::new().name("bailiwick-writer".into());
             let writer = thread.spawn(move || writer.run(&queued)).map_err(Error::store)?;
             let queue = Mutex::new(Some(Queue { requests, tip, writer }));
-            Ok(Self(Arc::new(Inner { shared, epoch, disk: RwLock::new(Some(disk)), queue })))
+            let disk = RwLock::new(Some(disk));
+            Ok(Self(Arc::new(Inner { shared, epoch, disk, queue, haste: Haste::new() })))
         };
         joined(spawn_blocking(open).await)
     }
@@ -113,6 +118,19 @@ impl Embedded {
     ) -> Result<T> {
         let inner = self.0.clone();
         joined(spawn_blocking(move || inner.with_disk(work)).await)
+    }
+
+    /// As [`Embedded::on_disk`], for a read that is likely to be short.
+    async fn hastily<T: Send + 'static>(
+        &self,
+        read: impl Fn(&Shared, &Disk, Deadline) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let attempt =
+            |deadline| guarded(|| self.0.with_disk(|shared, disk| read(shared, disk, deadline)));
+        match self.0.haste.attempt(attempt) {
+            Some(result) => Ok(result),
+            None => self.on_disk(move |shared, disk| read(shared, disk, Deadline::NEVER)).await,
+        }
     }
 }
 
@@ -129,6 +147,8 @@ impl Inner {
             drop(requests);
             let _ = writer.join();
         }
+        // The memory can outlive the store, and its runs would keep the files open.
+        self.shared.memory.write().runs.clear();
         *disk = None;
     }
 }
@@ -159,11 +179,17 @@ impl Store for Embedded {
     }
 
     async fn read(&self, scan: Scan) -> Result<Page> {
-        let is_in_memory = self.0.shared.memory.read().covers(scan.span);
-        let read = move |shared: &Shared, disk: &Disk| {
-            Search { disk, memory: &shared.memory, scan: &scan }.page()
+        let (is_in_memory, is_long) = (self.0.shared.memory.read().covers(scan.span), scan.is_long);
+        let read = move |shared: &Shared, disk: &Disk, deadline| {
+            Search { disk, memory: &shared.memory, scan: &scan, deadline }.page()
         };
-        if is_in_memory { self.0.with_disk(read) } else { self.on_disk(read).await }
+        if is_in_memory {
+            self.0.with_disk(|shared, disk| read(shared, disk, Deadline::NEVER))
+        } else if is_long {
+            self.on_disk(move |shared, disk| read(shared, disk, Deadline::NEVER)).await
+        } else {
+            self.hastily(read).await
+        }
     }
 
     fn surely_lacks(&self, term: Term, span: Span) -> bool {
@@ -175,28 +201,34 @@ impl Store for Embedded {
     }
 
     async fn index_digest(&self, until: Position) -> Result<i128> {
-        self.on_disk(move |shared, disk| {
-            let memory = shared.memory.read();
-            let in_memory: i128 = memory
-                .generations()
-                .map(|generation| generation.postings.digest(Span::up_to(until)))
-                .sum();
-            let on_disk = Span::up_to(until.min(memory.flushed.head.position));
+        self.on_disk(move |shared, _| {
+            let (memory, span) = (shared.memory.read(), Span::up_to(until));
+            let in_memory = memory.generations().map(|generation| generation.postings.digest(span));
+            let (in_memory, runs) = (in_memory.sum(), memory.runs.clone());
             drop(memory);
-            Ok(in_memory + postings::digest_tables(&disk.index.postings, on_disk)?)
+            runs.iter().flat_map(|run| run.lists()).try_fold(in_memory, |sum, list| {
+                let (term, list) = list?;
+                Ok(sum
+                    + postings::digest(
+                        term,
+                        index::entries(&list).map(|(posting, _)| posting),
+                        span,
+                    ))
+            })
         })
         .await
     }
 
+    fn is_compacting(&self) -> bool {
+        let memory = self.0.shared.memory.read();
+        memory.flushing.is_some() || index::is_due(&memory.runs)
+    }
+
     async fn get(&self, keys: Vec<Key>) -> Result<Vec<Option<Bytes>>> {
-        let in_memory = |shared: &Shared, _: &Disk| {
-            let memory = shared.memory.read();
-            Ok(keys.iter().map(|key| memory.value(key)).collect::<Option<_>>())
-        };
-        match self.0.with_disk(in_memory)? {
-            Some(values) => Ok(values),
-            None => self.on_disk(move |shared, disk| keyed::get(&shared.memory, disk, &keys)).await,
-        }
+        self.hastily(move |shared, disk, deadline| {
+            keyed::get(&shared.memory, disk, &keys, deadline)
+        })
+        .await
     }
 
     async fn range(&self, range: Range) -> Result<Vec<(Key, Bytes)>> {

@@ -1,21 +1,16 @@
-//! Lists of positions by term: in memory while they are new, then on disk in chunks.
+//! Lists of positions by term, in memory.
 
 use bytes::Bytes;
-use fjall::Keyspace;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::block::Block;
-use crate::error::{Error, Result};
-use crate::raw::record::{frames, put, varint};
-use crate::raw::{Position, Record, Span};
-use crate::store::{Key, Kind, Term};
-
-const CHUNK: usize = 512;
+use crate::error::Result;
+use crate::raw::{Position, Span, Stored};
+use crate::store::{Kind, Kinds, Term};
 
 /// A position and its event's kind.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Posting(u64);
+pub(super) struct Posting(pub u64);
 
 impl Posting {
     #[inline]
@@ -34,21 +29,24 @@ impl Posting {
     }
 }
 
-/// The postings of a run of blocks.
+/// The postings of a stretch of the log.
 #[derive(Default)]
 pub(super) struct Postings(HashMap<Term, SmallVec<[Posting; 2]>>);
 
 impl Postings {
-    /// Returns a weight that stands for the memory and the work that the block's postings take.
-    pub fn add(&mut self, block: &Block) -> Result<usize> {
-        let mut weight = 0;
-        for (bytes, position) in frames(&block.bytes).zip(block.span.after.0 + 1..) {
-            let record = Record::parse(bytes, Position(position))?;
-            let posting = Posting::new(Position(position), Kind::of(record.name, record.version));
-            for term in Term::all_of(&record) {
-                self.0.entry(term).or_default().push(posting);
-                weight += 64;
-            }
+    /// Empty, with room for as many terms.
+    pub fn successor(&self) -> Self {
+        Self(HashMap::with_capacity_and_hasher(self.0.len(), <_>::default()))
+    }
+
+    /// Returns a weight that stands for the memory and the work that the record and its postings take.
+    #[inline]
+    pub fn add(&mut self, stored: &Stored) -> Result<usize> {
+        let (record, mut weight) = (stored.record()?, stored.bytes.len());
+        let posting = Posting::new(stored.position, Kind::of(record.name, record.version));
+        for term in Term::all_of(&record) {
+            self.0.entry(term).or_default().push(posting);
+            weight += 64;
         }
         Ok(weight)
     }
@@ -64,18 +62,18 @@ impl Postings {
 
     /// See [`Store::index_digest`](crate::store::Store::index_digest).
     pub fn digest(&self, span: Span) -> i128 {
-        self.0.iter().map(|(term, list)| digest(*term, clip(list, span))).sum()
+        self.0.iter().map(|(term, list)| digest(*term, list.iter().copied(), span)).sum()
     }
 
     pub fn list(&self, term: Term, span: Span) -> &[Posting] {
         self.0.get(&term).map_or(&[], |list| clip(list, span))
     }
 
-    /// In key order.
-    pub fn chunks(&self) -> impl Iterator<Item = (Key, Option<Bytes>)> {
-        let mut lists: Vec<_> = self.0.iter().map(|(term, list)| (*term, list)).collect();
+    /// In the order of their terms.
+    pub fn sorted(&self) -> Vec<(Term, &[Posting])> {
+        let mut lists: Vec<_> = self.0.iter().map(|(term, list)| (*term, &list[..])).collect();
         lists.sort_unstable_by_key(|(term, _)| *term);
-        lists.into_iter().flat_map(|(term, list)| chunks(term, list))
+        lists
     }
 }
 
@@ -84,103 +82,54 @@ fn clip(list: &[Posting], span: Span) -> &[Posting] {
     &list[..list.partition_point(|posting| posting.position() <= span.until)]
 }
 
-fn malformed() -> Error {
-    Error::Damaged("the index is malformed; `bailiwick reindex` rebuilds it".into())
+pub(super) fn digest(term: Term, list: impl Iterator<Item = Posting>, span: Span) -> i128 {
+    let counted = list.filter(|posting| span.holds(posting.position()));
+    counted.map(|posting| term.digest(posting.position(), posting.kind())).sum()
 }
 
-fn key(term: Term, last: Position) -> Key {
-    Key(Vec::with_capacity(17)).bytes([0]).number(term.0).number(last.0)
+/// Gathers the first postings of one term in a span, in scan order.
+pub(super) struct Found<'a> {
+    pub span: Span,
+    pub backwards: bool,
+    pub wanted: usize,
+    pub kinds: &'a Kinds,
+    pub postings: Vec<Posting>,
+    /// Those records of the wanted kinds that the index has copies of.
+    pub copies: Vec<Stored>,
 }
 
-/// Each posting is the distance from the one before, and the bits in which its kind differs.
-fn chunks(term: Term, list: &[Posting]) -> impl Iterator<Item = (Key, Option<Bytes>)> {
-    list.chunks(CHUNK).map(move |chunk| {
-        let (mut bytes, mut last) = (Vec::with_capacity(chunk.len() * 3 + 8), Posting(0));
-        for &posting in chunk {
-            put(
-                &mut bytes,
-                &(posting.position().0 - last.position().0, posting.kind().0 ^ last.kind().0),
-            );
-            last = posting;
-        }
-        (key(term, last.position()), Some(bytes.into()))
-    })
-}
-
-fn decode(mut bytes: &[u8], out: &mut Vec<Posting>) -> Result<()> {
-    let mut last = Posting(0);
-    while !bytes.is_empty() {
-        let (distance, bits) = varint(&mut bytes).zip(varint(&mut bytes)).ok_or_else(malformed)?;
-        let position = Position(last.position().0.saturating_add(distance));
-        last = Posting::new(position, Kind(last.kind().0 ^ bits as u32));
-        out.push(last);
+impl Found<'_> {
+    pub fn is_enough(&self) -> bool {
+        self.postings.len() >= self.wanted
     }
-    Ok(())
-}
 
-/// Adds a term's postings in `span` to `out`, in scan order, until it holds `wanted`.
-pub(super) fn read(
-    keyspace: &Keyspace,
-    term: Term,
-    span: Span,
-    backwards: bool,
-    wanted: usize,
-    out: &mut Vec<Posting>,
-) -> Result<()> {
-    if span.is_empty() || out.len() >= wanted {
-        return Ok(());
-    }
-    let from = |position| keyspace.range(key(term, position).0..=key(term, Position::MAX).0);
-    let entries: Box<dyn Iterator<Item = fjall::Guard>> = if backwards {
-        // The chunk that holds the span's end may itself end later.
-        let earlier = keyspace.range(key(term, span.after.next()).0..key(term, span.until).0);
-        Box::new(from(span.until).take(1).chain(earlier.rev()))
-    } else {
-        Box::new(from(span.after.next()))
-    };
-    let mut chunk = Vec::new();
-    for entry in entries {
-        chunk.clear();
-        decode(&entry.value().map_err(unreadable)?, &mut chunk)?;
-        extend(out, clip(&chunk, span), backwards, usize::MAX);
-        let is_past = !backwards && chunk.last().is_some_and(|last| last.position() >= span.until);
-        if is_past || out.len() >= wanted {
-            break;
+    /// `list` lies in the span, and is in log order.
+    pub fn add(&mut self, list: &[Posting]) {
+        let room = self.wanted.saturating_sub(self.postings.len());
+        if self.backwards {
+            self.postings.extend(list.iter().rev().take(room));
+        } else {
+            self.postings.extend(list.iter().take(room));
         }
     }
-    Ok(())
-}
 
-/// Adds `list` to `out` in scan order, until it holds `wanted`.
-pub(super) fn extend(out: &mut Vec<Posting>, list: &[Posting], backwards: bool, wanted: usize) {
-    let room = wanted.saturating_sub(out.len());
-    if backwards {
-        out.extend(list.iter().rev().take(room));
-    } else {
-        out.extend(list.iter().take(room));
+    /// `entries` are in log order, and their copies are parts of `page`.
+    pub fn add_page<'a>(
+        &mut self,
+        page: &Bytes,
+        entries: impl Iterator<Item = (Posting, &'a [u8])>,
+    ) {
+        let (postings, copies) = (self.postings.len(), self.copies.len());
+        for (posting, copy) in entries.filter(|(posting, _)| self.span.holds(posting.position())) {
+            self.postings.push(posting);
+            if !copy.is_empty() && self.kinds.admit(posting.kind()) {
+                self.copies
+                    .push(Stored { position: posting.position(), bytes: page.slice_ref(copy) });
+            }
+        }
+        if self.backwards {
+            self.postings[postings..].reverse();
+            self.copies[copies..].reverse();
+        }
     }
-}
-
-fn unreadable(error: fjall::Error) -> Error {
-    match error.into() {
-        Error::Damaged(_) => malformed(),
-        other => other,
-    }
-}
-
-fn digest(term: Term, list: &[Posting]) -> i128 {
-    list.iter().map(|posting| term.digest(posting.position(), posting.kind())).sum()
-}
-
-/// As [`Postings::digest`], for the tables.
-pub(super) fn digest_tables(keyspace: &Keyspace, span: Span) -> Result<i128> {
-    let (mut sum, mut chunk) = (0, Vec::new());
-    for entry in keyspace.prefix([0]) {
-        let (key, value) = entry.into_inner().map_err(unreadable)?;
-        let term = Term(u64::from_be_bytes(*key[1..].first_chunk().ok_or_else(malformed)?));
-        chunk.clear();
-        decode(&value, &mut chunk)?;
-        sum += digest(term, clip(&chunk, span));
-    }
-    Ok(sum)
 }

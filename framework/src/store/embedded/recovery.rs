@@ -3,11 +3,11 @@
 use super::block::Block;
 use super::directory::{Directory, Disk};
 use super::files::io_failure;
-use super::generation::{FULL, Generation, Group};
+use super::generation::{Generation, Group};
+use super::index::Index;
 use super::journal::{self, Found, Journal};
 use super::memory::Memory;
-use super::postings::Postings;
-use super::tables::{Data, Index, Mark};
+use super::tables::{Data, Mark};
 use crate::error::{Error, Result};
 use crate::raw::{Head, Position};
 use crate::store::{Opening, missing};
@@ -72,34 +72,17 @@ pub(super) fn recover(directory: Directory, opening: Opening) -> Result<(Disk, M
     if opening == Opening::Reindexed {
         Index::remove(&directory.path)?;
     }
-    let disk = Disk { data, index: Index::open(&directory.path)?, directory };
+    let (index, mut runs) = Index::open(&directory.path, &data.log, mark.reach())?;
+    let disk = Disk { data, index, directory };
     let path = &disk.directory.path;
-    reindex(&disk, mark)?;
     // A crash may have come between the last flush and its retiring of the file.
     let _ = journal::retire(path, mark.journal);
     let fresh = generations.pop().expect("a missing journal file is damage");
     for generation in generations {
-        mark = Mark { journal: mark.journal + 1, head: generation.head, ..mark };
-        generation.flush(&disk, mark.journal)?;
+        let (flushed, run) = generation.flush(&disk, mark)?;
+        mark = flushed;
+        runs.push(run);
     }
     let journal = Journal::resume(path, &found, head.position).map_err(io_failure(path))?;
-    Ok((disk, Memory { flushed: mark, flushing: None, fresh }, journal))
-}
-
-/// Rebuilds from the log whatever the index lacks up to `mark`.
-fn reindex(Disk { data, index, .. }: &Disk, mark: Mark) -> Result<()> {
-    let mut done = Mark::read(&index.postings)?;
-    let mut blocks = data.log.range(Block::key(done.head.position.next())..).map(Block::from_entry);
-    while done.head.position < mark.head.position {
-        let (mut postings, mut weight) = (Postings::default(), 0);
-        while weight < FULL && done.head.position < mark.head.position {
-            let block =
-                blocks.next().transpose()?.filter(|block| block.span.after == done.head.position);
-            let block = block.ok_or_else(|| missing(done.head.position.next()))?;
-            weight += postings.add(&block)?;
-            done.head.position = block.span.until;
-        }
-        done.ingest(&index.postings, postings.chunks())?;
-    }
-    Ok(())
+    Ok((disk, Memory { flushed: mark, runs, flushing: None, fresh }, journal))
 }

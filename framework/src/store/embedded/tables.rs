@@ -1,7 +1,6 @@
 //! The two fjall databases. All reaches them as sorted tables, so their own journals stay empty.
 
 use std::fs;
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::path::Path;
 
@@ -13,6 +12,7 @@ use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 use serde::{Deserialize, Serialize};
 
 use super::files::{io_failure, link_tree, remove_tree, sync_directory};
+use super::index::Reach;
 use crate::error::{Error, Result, guarded};
 use crate::raw::Head;
 use crate::raw::record::{from_bytes, to_bytes};
@@ -42,21 +42,12 @@ pub(super) struct Data {
     _database: Database,
 }
 
-/// Lists of postings, by term and last position. It is apart so that it can be thrown away.
-pub(super) struct Index {
-    pub postings: Keyspace,
-    /// New with each rebuild, which loses the backfilled postings.
-    pub epoch: u64,
-    _database: Database,
-}
-
-/// How far a keyspace's tables reach. It is written with them, under a key that sorts last.
+/// How far the tables reach. It is written with the state, under a key that sorts last.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Mark {
     /// The last journal file that they hold.
     pub journal: u64,
     pub head: Head,
-    pub epoch: u64,
 }
 
 impl Mark {
@@ -85,15 +76,14 @@ impl Mark {
         Ok(run.finish()?)
     }
 
-    fn begin(keyspace: &Keyspace) -> Result<()> {
-        Self { journal: 0, head: Head::EMPTY, epoch: RandomState::new().hash_one(0) }
-            .ingest(keyspace, std::iter::empty())
+    pub fn reach(self) -> Reach {
+        Reach { position: self.head.position, journal: self.journal }
     }
 }
 
-fn database(path: &Path) -> Result<Database> {
+pub(super) fn database(path: &Path) -> Result<Database> {
     // The log is read once and passed on, so a large cache of its blocks would only churn memory.
-    let cache = if path.ends_with(DATA) { 2 << 20 } else { 32 << 20 };
+    let cache = if path.ends_with(DATA) { 2 << 20 } else { 8 << 20 };
     // With more workers, fjall can hang once they have died of a disk error.
     guarded(|| Ok(Database::builder(path).worker_threads(1).cache_size(cache).open()?))
 }
@@ -108,14 +98,14 @@ fn pinned() -> KeyspaceCreateOptions {
 }
 
 /// Filters help only look-ups of keys that are not there, and these keyspaces have none.
-fn ranged() -> KeyspaceCreateOptions {
+pub(super) fn ranged() -> KeyspaceCreateOptions {
     pinned()
         .filter_policy(FilterPolicy::disabled())
         .data_block_compression_policy(CompressionPolicy::disabled())
 }
 
 /// A database whose creation was cut short never opens, so it gets its name last.
-fn create(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
+pub(super) fn create(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
     let (unfinished, failed) = (path.with_added_extension("new"), io_failure(path));
     remove_tree(&unfinished).map_err(failed)?;
     fill(&database(&unfinished)?)?;
@@ -124,7 +114,7 @@ fn create(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<()>
         .map_err(failed)
 }
 
-fn existing(database: &Database, name: &str) -> Result<Keyspace> {
+pub(super) fn existing(database: &Database, name: &str) -> Result<Keyspace> {
     if !database.keyspace_exists(name) {
         return Err(Error::Damaged(format!("its `{name}` tables are missing")));
     }
@@ -137,7 +127,8 @@ impl Data {
             database.keyspace("log", || {
                 ranged().data_block_size_policy(BlockSizePolicy::all(4 << 10))
             })?;
-            Mark::begin(&database.keyspace("state", pinned)?)
+            Mark { journal: 0, head: Head::EMPTY }
+                .ingest(&database.keyspace("state", pinned)?, std::iter::empty())
         })
     }
 
@@ -181,29 +172,5 @@ impl Data {
         }
         .map_err(failed)?;
         opened
-    }
-}
-
-impl Index {
-    /// One that is missing or cannot be opened is begun afresh.
-    pub fn open(directory: &Path) -> Result<Self> {
-        let path = directory.join(INDEX);
-        let open = || {
-            let database = database(&path)?;
-            let postings = existing(&database, "index")?;
-            Ok(Self { epoch: Mark::read(&postings)?.epoch, postings, _database: database })
-        };
-        match path.exists().then(|| guarded(open)) {
-            Some(Ok(index)) => return Ok(index),
-            Some(Err(error)) => tracing::warn!(%error, "the index is rebuilt from the log"),
-            None => {}
-        }
-        Self::remove(directory)?;
-        create(&path, |database| Mark::begin(&database.keyspace("index", ranged)?))?;
-        open()
-    }
-
-    pub fn remove(directory: &Path) -> Result<()> {
-        remove_tree(&directory.join(INDEX)).map_err(io_failure(directory))
     }
 }

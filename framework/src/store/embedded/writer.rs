@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::thread::{JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
@@ -11,6 +11,8 @@ use super::block::Block;
 use super::directory::Disk;
 use super::files::io_failure;
 use super::generation::{FULL, Generation, Group};
+use super::haste::Deadline;
+use super::index::Compactor;
 use super::journal::Journal;
 use super::{Shared, keyed};
 use crate::error::{Error, Result, guarded};
@@ -31,11 +33,13 @@ pub(super) struct Writer {
     shared: Arc<Shared>,
     journal: Journal,
     flush: Option<JoinHandle<()>>,
+    compactor: Compactor,
 }
 
 impl Writer {
-    pub fn new(disk: Arc<Disk>, shared: Arc<Shared>, journal: Journal) -> Self {
-        Self { disk, shared, journal, flush: None }
+    pub fn new(disk: Arc<Disk>, shared: Arc<Shared>, journal: Journal) -> Result<Self> {
+        let compactor = Compactor::start(disk.clone(), shared.clone())?;
+        Ok(Self { disk, shared, journal, flush: None, compactor })
     }
 
     pub fn run(mut self, requests: &mpsc::Receiver<Request>) {
@@ -96,7 +100,12 @@ impl Writer {
             let present = match group.state.iter().rfind(|(written, _)| *written == key) {
                 Some((_, value)) => value.clone(),
                 None => guarded(|| {
-                    keyed::get(&self.shared.memory, &self.disk, std::slice::from_ref(&key))
+                    keyed::get(
+                        &self.shared.memory,
+                        &self.disk,
+                        std::slice::from_ref(&key),
+                        Deadline::NEVER,
+                    )
                 })?
                 .pop()
                 .flatten(),
@@ -137,18 +146,21 @@ impl Writer {
         if self.shared.failure.get().is_some() {
             return Ok(());
         }
-        let number = self.journal.rotate().map_err(io_failure(&self.disk.directory.path))?;
+        self.journal.rotate().map_err(io_failure(&self.disk.directory.path))?;
         let mut memory = self.shared.memory.write();
-        let next = Generation::after(memory.fresh.head);
+        let mut next = Generation::after(memory.fresh.head);
+        next.postings = memory.fresh.postings.successor();
         let full = Arc::new(std::mem::replace(&mut memory.fresh, next));
         memory.flushing = Some(full.clone());
         let (disk, shared) = (self.disk.clone(), self.shared.clone());
-        let flush = move || match guarded(|| full.flush(&disk, number)) {
+        let (after, compactor) = (memory.flushed, self.compactor.thread());
+        let flush = move || match guarded(|| full.flush(&disk, after)) {
             Err(error) => drop(shared.fail(error)),
-            Ok(()) => {
+            Ok((mark, run)) => {
                 let mut memory = shared.memory.write();
-                (memory.flushed.journal, memory.flushed.head, memory.flushing) =
-                    (number, full.head, None);
+                (memory.flushed, memory.flushing) = (mark, None);
+                memory.runs.push(run);
+                compactor.inspect(Thread::unpark);
             }
         };
         let thread = std::thread::Builder::new().name("bailiwick-flush".into());

@@ -1,0 +1,139 @@
+//! The index on disk: a chain of runs, one fjall keyspace each. All of it derives from the log.
+
+mod cluster;
+mod compaction;
+mod filter;
+mod run;
+
+use std::cmp::Reverse;
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::Arc;
+
+use fjall::config::BlockSizePolicy;
+use fjall::{Database, Keyspace};
+
+pub(super) use self::compaction::{Compactor, is_due};
+use self::run::{Builder, Cover};
+pub(super) use self::run::{Reach, Run, entries};
+use super::block::Block;
+use super::files::{io_failure, remove_tree};
+use super::generation::FULL;
+use super::postings::Postings;
+use super::tables::{self, INDEX};
+use crate::error::{Result, guarded};
+use crate::raw::Span;
+
+/// Oldest first. Each begins where the one before ends.
+pub(super) type Runs = Vec<Arc<Run>>;
+
+/// A database of its own, so that it can be thrown away.
+pub(super) struct Index {
+    database: Database,
+    /// See [`Cover::epoch`].
+    pub epoch: u64,
+}
+
+fn random() -> u64 {
+    RandomState::new().hash_one(0)
+}
+
+impl Index {
+    /// Opens the index up to `reach`, and rebuilds from the log whatever is missing or unreadable.
+    pub fn open(directory: &Path, log: &Keyspace, reach: Reach) -> Result<(Self, Runs)> {
+        let path = directory.join(INDEX);
+        let open = || {
+            let database = tables::database(&path)?;
+            chain(&database, reach).map(|runs| (database, runs))
+        };
+        let opened = path.exists().then(|| guarded(open));
+        let opened = opened.and_then(|opened| {
+            opened
+                .inspect_err(|error| tracing::warn!(%error, "the index is rebuilt from the log"))
+                .ok()
+        });
+        let (database, mut runs) = match opened {
+            Some(opened) => opened,
+            None => {
+                Self::remove(directory)?;
+                tables::create(&path, |_| Ok(()))?;
+                open()?
+            }
+        };
+        let last = runs.last().map(|run| run.cover());
+        if let Some(last) = last.filter(|last| last.to == reach) {
+            return Ok((Self { database, epoch: last.epoch }, runs));
+        }
+        let (index, mut from) =
+            (Self { database, epoch: random() }, last.map_or(Reach::default(), |last| last.to));
+        let mut blocks = Block::all(log, Span { after: from.position, until: reach.position });
+        // Even an empty log gets a run, which holds the epoch.
+        while runs.is_empty() || from != reach {
+            let (mut postings, mut weight, mut to) = (Postings::default(), 0, reach);
+            while let Some(block) = blocks.next().transpose()? {
+                weight +=
+                    block.records().map(|stored| postings.add(&stored)).sum::<Result<usize>>()?;
+                if weight >= FULL && block.span.until < reach.position {
+                    to = Reach { position: block.span.until, ..from };
+                    break;
+                }
+            }
+            runs.push(index.add(from, to, &postings)?);
+            from = to;
+        }
+        Ok((index, runs))
+    }
+
+    pub fn remove(directory: &Path) -> Result<()> {
+        remove_tree(&directory.join(INDEX)).map_err(io_failure(directory))
+    }
+
+    /// Writes postings as a run. Copies of the records are added later, when the store is quiet.
+    pub fn add(&self, from: Reach, to: Reach, postings: &Postings) -> Result<Arc<Run>> {
+        let lists = postings.sorted();
+        let cover =
+            Cover { from, to, epoch: self.epoch, is_clustered: from.position == to.position };
+        self.write(cover, lists.len(), |run| {
+            lists.into_iter().try_for_each(|(term, list)| {
+                list.iter().try_for_each(|posting| run.add(term, *posting, &[]))
+            })
+        })
+    }
+
+    fn write(
+        &self,
+        cover: Cover,
+        terms: usize,
+        fill: impl FnOnce(&mut Builder<'_>) -> Result<()>,
+    ) -> Result<Arc<Run>> {
+        // Each page is a block of its own.
+        let options = || tables::ranged().data_block_size_policy(BlockSizePolicy::all(1 << 10));
+        let pages = self.database.keyspace(&format!("{:x}", random()), options)?;
+        let built = Builder::build(pages.clone(), cover, terms, fill);
+        built.map(Arc::new).inspect_err(|_| _ = self.database.delete_keyspace(pages))
+    }
+}
+
+/// The runs that follow on from each other, up to `reach`. Deletes those that a crash has left over.
+fn chain(database: &Database, reach: Reach) -> Result<Runs> {
+    let (mut found, mut runs) = (Vec::new(), Runs::new());
+    for name in database.list_keyspace_names() {
+        let pages = tables::existing(database, &name)?;
+        match Run::open(pages.clone())? {
+            Some(run) => found.push(run),
+            None => database.delete_keyspace(pages)?,
+        }
+    }
+    found
+        .sort_by_key(|run| (run.cover().from, Reverse((run.cover().to, run.cover().is_clustered))));
+    for run in found {
+        let Cover { from, to, .. } = run.cover();
+        let is_next = from == runs.last().map_or(Reach::default(), |last| last.cover().to);
+        if is_next && to.position <= reach.position && to.journal <= reach.journal {
+            runs.push(Arc::new(run));
+        } else {
+            database.delete_keyspace(run.pages)?;
+        }
+    }
+    Ok(runs)
+}

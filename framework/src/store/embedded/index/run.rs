@@ -1,0 +1,246 @@
+//! The index for one stretch of the log: lists by term, packed into pages. It never changes.
+//!
+//! A page is a series of terms, each with a frame of entries. An entry is a posting, and a frame
+//! that is empty or holds a copy of the record. Lists can thus be joined without being decoded.
+
+use std::time::Instant;
+
+use bytes::Bytes;
+use fjall::Keyspace;
+use itertools::{Either, Itertools};
+use serde::{Deserialize, Serialize};
+
+use super::super::haste::Deadline;
+use super::super::postings::{Found, Posting};
+use super::filter::Filter;
+use crate::error::{Error, Result};
+use crate::raw::record::{frame, from_bytes, put_frame, to_bytes};
+use crate::raw::{Position, Span};
+use crate::store::Term;
+
+/// Short lists share a page of up to this size, because the LSM tree's cost is per key.
+const PAGE_BYTES: usize = 3 << 10;
+/// A list goes on in another page once it has this size.
+const LIST_BYTES: usize = 32 << 10;
+/// It sorts after the keys of the pages, which are their numbers.
+const ABOUT: [u8; 5] = [0xff; 5];
+
+/// A point in the store's history. A journal file with no events can still hold backfilled postings.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Reach {
+    pub position: Position,
+    pub journal: u64,
+}
+
+/// What a run stands for.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Cover {
+    pub from: Reach,
+    pub to: Reach,
+    /// New with each rebuild, which loses the backfilled postings.
+    pub epoch: u64,
+    /// Whether it has all the copies of records that it will get.
+    pub is_clustered: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct About {
+    cover: Cover,
+    terms: usize,
+    /// For each page, its last term and a position that the term's next page lies beyond.
+    ends: Vec<(Term, Position)>,
+    filter: Filter,
+}
+
+pub struct Run {
+    pub(super) pages: Keyspace,
+    about: About,
+    pub(super) since: Instant,
+}
+
+fn malformed() -> Error {
+    Error::Damaged("the index is malformed; `bailiwick reindex` rebuilds it".into())
+}
+
+impl Cover {
+    pub fn span(self) -> Span {
+        Span { after: self.from.position, until: self.to.position }
+    }
+}
+
+impl Run {
+    /// `None` if its writing was cut short.
+    pub(super) fn open(pages: Keyspace) -> Result<Option<Self>> {
+        let about = pages.get(ABOUT)?.map(|about| from_bytes(&about)).transpose()?;
+        Ok(about.map(|about| Self { pages, about, since: Instant::now() }))
+    }
+
+    pub fn cover(&self) -> Cover {
+        self.about.cover
+    }
+
+    pub(super) fn terms(&self) -> usize {
+        self.about.terms
+    }
+
+    /// False only if the term has no posting here in `span`.
+    #[inline]
+    pub fn may_hold(&self, term: Term, span: Span) -> bool {
+        let own = self.cover().span();
+        // Backfilled postings are of events that came before the run.
+        let own = if term.is_backfilled() { Span::up_to(own.until) } else { own };
+        !span.within(own).is_empty() && self.about.filter.may_hold(term)
+    }
+
+    fn page(&self, number: usize) -> Result<Bytes> {
+        match self.pages.get((number as u32).to_be_bytes()).map_err(Error::from) {
+            Ok(Some(page)) => Ok(Bytes::from_owner(page)),
+            Ok(None) | Err(Error::Damaged(_)) => Err(malformed()),
+            Err(other) => Err(other),
+        }
+    }
+
+    /// Adds the term's entries, a page at a time, until there are enough.
+    pub fn read(&self, term: Term, found: &mut Found<'_>, deadline: Deadline) -> Result<()> {
+        let page_of = |position| self.about.ends.partition_point(|end| *end < (term, position));
+        let numbers = page_of(found.span.after.next())
+            ..self.about.ends.len().min(page_of(found.span.until) + 1);
+        let numbers =
+            if found.backwards { Either::Left(numbers.rev()) } else { Either::Right(numbers) };
+        for number in numbers {
+            if found.is_enough() {
+                break;
+            }
+            deadline.check()?;
+            let page = self.page(number)?;
+            if let Some((_, list)) = lists(&page).find(|(own, _)| *own == term) {
+                found.add_page(&page, entries(list));
+            }
+        }
+        Ok(())
+    }
+
+    /// Every list in order. A long one comes in several parts.
+    pub fn lists(&self) -> impl Iterator<Item = Result<(Term, Bytes)>> {
+        let split = |page: Bytes| {
+            lists(&page).map(|(term, list)| (term, page.slice_ref(list))).collect::<Vec<_>>()
+        };
+        (0..self.about.ends.len()).map(move |number| self.page(number).map(split)).flatten_ok()
+    }
+}
+
+#[inline]
+fn items(mut rest: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+    std::iter::from_fn(move || {
+        Some((u64::from_le_bytes(*rest.split_off(..8)?.as_array()?), frame(&mut rest)?))
+    })
+}
+
+#[inline]
+fn put_item(out: &mut Vec<u8>, number: u64, bytes: &[u8]) {
+    out.extend(number.to_le_bytes());
+    put_frame(out, bytes);
+}
+
+#[inline]
+fn lists(page: &[u8]) -> impl Iterator<Item = (Term, &[u8])> {
+    items(page).map(|(term, list)| (Term(term), list))
+}
+
+/// Each posting of a list, with its copy or with no bytes.
+#[inline]
+pub fn entries(list: &[u8]) -> impl Iterator<Item = (Posting, &[u8])> {
+    items(list).map(|(posting, copy)| (Posting(posting), copy))
+}
+
+/// Takes entries in the order of their terms, and then of their positions.
+pub struct Builder<'a> {
+    write: &'a mut dyn FnMut(&[u8], &[u8]) -> Result<()>,
+    about: About,
+    page: Vec<u8>,
+    page_end: (Term, Position),
+    term: Option<Term>,
+    list: Vec<u8>,
+}
+
+impl Builder<'_> {
+    /// Writes a run of at most this many terms into an empty keyspace, whole or not at all.
+    pub(super) fn build(
+        pages: Keyspace,
+        cover: Cover,
+        terms: usize,
+        fill: impl FnOnce(&mut Builder<'_>) -> Result<()>,
+    ) -> Result<Run> {
+        let mut tables = pages.start_ingestion()?;
+        let mut builder = Builder {
+            write: &mut |key, value| Ok(tables.write(key, value)?),
+            about: About {
+                cover,
+                terms: 0,
+                ends: Vec::new(),
+                filter: Filter::with_room_for(terms),
+            },
+            page: Vec::new(),
+            page_end: (Term(0), Position::ZERO),
+            term: None,
+            list: Vec::new(),
+        };
+        fill(&mut builder)?;
+        builder.end_list(Position::MAX)?;
+        builder.end_page()?;
+        let mut about = builder.about;
+        about.filter.shrink_to(about.terms);
+        about.ends.shrink_to_fit();
+        tables.write(ABOUT, &*to_bytes(&about))?;
+        tables.finish()?;
+        Ok(Run { pages, about, since: Instant::now() })
+    }
+
+    #[inline]
+    pub fn add(&mut self, term: Term, posting: Posting, copy: &[u8]) -> Result<()> {
+        self.make_room(term, posting)?;
+        put_item(&mut self.list, posting.0, copy);
+        Ok(())
+    }
+
+    /// Adds what [`Run::lists`] gave.
+    pub fn add_list(&mut self, term: Term, list: &[u8]) -> Result<()> {
+        self.make_room(term, entries(list).next().ok_or_else(malformed)?.0)?;
+        self.list.extend_from_slice(list);
+        Ok(())
+    }
+
+    #[inline]
+    fn make_room(&mut self, term: Term, next: Posting) -> Result<()> {
+        if self.term != Some(term) {
+            self.end_list(Position::MAX)?;
+            self.term = Some(term);
+            self.about.filter.add(term);
+            self.about.terms += 1;
+        } else if self.list.len() >= LIST_BYTES {
+            self.end_list(next.position().previous())?;
+            self.end_page()?;
+        }
+        Ok(())
+    }
+
+    fn end_list(&mut self, last: Position) -> Result<()> {
+        let Some(term) = self.term else { return Ok(()) };
+        if self.page.len() + self.list.len() > PAGE_BYTES {
+            self.end_page()?;
+        }
+        put_item(&mut self.page, term.0, &self.list);
+        self.list.clear();
+        self.page_end = (term, last);
+        Ok(())
+    }
+
+    fn end_page(&mut self) -> Result<()> {
+        if !self.page.is_empty() {
+            (self.write)(&(self.about.ends.len() as u32).to_be_bytes(), &self.page)?;
+            self.about.ends.push(self.page_end);
+            self.page.clear();
+        }
+        Ok(())
+    }
+}
