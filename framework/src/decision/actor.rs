@@ -306,7 +306,7 @@ impl Consistency {
     /// Commits a batch, and has its jobs answered once it is durable. That goes for refusals too:
     /// they may rest on events of this batch or an earlier one.
     async fn commit(&mut self, turn: Box<dyn Turn>, Batch { commit, outcomes, .. }: Batch) {
-        let mut durable = turn.commit(commit).await;
+        let mut durable = turn.commit(Commit { callers: outcomes.len(), ..commit }).await;
         let (on_durable, log) = (self.keys.on_durable(), self.log.clone());
         let answer = move |result: &Result<(), CommitError>| {
             if result.is_ok() {

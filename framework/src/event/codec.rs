@@ -18,16 +18,19 @@ pub(crate) fn encode(value: &impl Serialize) -> Result<Vec<u8>, Mismatch> {
 
 #[inline]
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Mismatch> {
-    match postcard::take_from_bytes(bytes) {
-        Ok((value, [])) => Ok(value),
-        Ok((_, rest)) => Err(Mismatch::new(format_args!("{} bytes are left over", rest.len()))),
-        Err(error) => Err(Mismatch::new(error)),
+    let mut input = postcard::Deserializer::from_bytes(bytes);
+    let value = T::deserialize(&mut input).map_err(Mismatch::new);
+    match input.finalize() {
+        Ok(rest @ [_, ..]) if value.is_ok() => {
+            Err(Mismatch::new(format_args!("{} bytes are left over", rest.len())))
+        }
+        _ => value,
     }
 }
 
 /// An event on its way into a Rust type.
 pub struct Source<'a> {
-    pub(crate) name: &'a str,
+    pub(crate) name: &'a [u8],
     pub(crate) version: u32,
     pub(crate) retracts: Option<EventId>,
     pub(crate) body: Body<'a>,
@@ -42,8 +45,13 @@ pub(crate) enum Body<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub(crate) fn new(name: &'a str, version: u32, body: Body<'a>) -> Self {
-        Self { name, version, retracts: None, body }
+    #[inline]
+    pub(crate) fn new(name: &'a (impl AsRef<[u8]> + ?Sized), version: u32, body: Body<'a>) -> Self {
+        Self { name: name.as_ref(), version, retracts: None, body }
+    }
+
+    pub(crate) fn name(&self) -> Cow<'a, str> {
+        String::from_utf8_lossy(self.name)
     }
 
     /// Reads the event if it has this name and version. `Wire` is its serde form.
@@ -54,7 +62,7 @@ impl<'a> Source<'a> {
         version: u32,
         build: impl FnOnce(Wire) -> E,
     ) -> Option<Result<E, Mismatch>> {
-        if self.name != name || self.version != version || self.retracts.is_some() {
+        if self.name != name.as_bytes() || self.version != version || self.retracts.is_some() {
             return None;
         }
         Some(match &mut self.body {

@@ -101,7 +101,7 @@ impl Types {
 
 #[cold]
 fn unreadable(position: Position, source: &Source<'_>, cause: impl Display) -> Error {
-    let problem = format!("`{}` version {}: {cause}", source.name, source.version);
+    let problem = format!("`{}` version {}: {cause}", source.name(), source.version);
     Error::Unreadable { position, problem }
 }
 
@@ -135,29 +135,31 @@ impl<'a> Part<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn recorded(&self) -> Result<Recorded> {
         self.record.recorded(self.id)
     }
 
     /// Takes the event. `None` if the set holds only the retractions of its type.
-    #[inline]
+    #[inline(always)]
     pub fn decode<E: Event>(&mut self) -> Result<Option<E>> {
-        let cause = match E::read(&mut self.source) {
-            Some(Ok(event)) => return Ok(Some(event)),
-            Some(Err(cause)) => cause.to_string(),
-            None => {
-                let Source { name, version, retracts, .. } = self.source;
-                let known = EventType::all_in::<E>().iter().any(|ty| ty.is(name, version));
-                let set = std::any::type_name::<E>();
-                match (known, retracts) {
-                    (true, None) => return Ok(None),
-                    (true, Some(_)) => {
-                        format!("it is a retraction, and `{set}` has no `Retracted<{name}>`")
-                    }
-                    (false, _) => format!("`{set}` has no such type"),
-                }
+        match E::read(&mut self.source) {
+            Some(Ok(event)) => Ok(Some(event)),
+            Some(Err(cause)) => Err(unreadable(self.id.position, &self.source, cause)),
+            None => self.check_not_in::<E>().map(|()| None),
+        }
+    }
+
+    #[cold]
+    fn check_not_in<E: Event>(&self) -> Result<()> {
+        let (name, set) = (self.source.name(), std::any::type_name::<E>());
+        let known = EventType::all_in::<E>().iter().any(|ty| ty.is(&name, self.source.version));
+        let cause = match (known, self.source.retracts) {
+            (true, None) => return Ok(()),
+            (true, Some(_)) => {
+                format!("it is a retraction, and `{set}` has no `Retracted<{name}>`")
             }
+            (false, _) => format!("`{set}` has no such type"),
         };
         Err(unreadable(self.id.position, &self.source, cause))
     }
@@ -171,7 +173,7 @@ impl<'a> Part<'a> {
     }
 
     pub fn to_raw(&self) -> Result<raw::Event> {
-        let Source { name, version, retracts, .. } = self.source;
+        let Source { version, retracts, .. } = self.source;
         if let Body::Value(leaf) = &self.source.body {
             let event = leaf.event().to_raw();
             let event = event.map_err(|cause| unreadable(self.id.position, &self.source, cause))?;
@@ -179,6 +181,6 @@ impl<'a> Part<'a> {
         }
         let tags = self.record.tags().map(Tag::from_stored).collect::<Result<_>>()?;
         let payload = self.record.payload.to_vec();
-        Ok(raw::Event { name: name.into(), version, retracts, tags, payload })
+        Ok(raw::Event { name: self.source.name().into(), version, retracts, tags, payload })
     }
 }

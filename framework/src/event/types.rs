@@ -29,7 +29,7 @@ impl Declared {
 
 #[derive(Clone, Default)]
 pub(crate) struct Types {
-    by_name: HashMap<&'static str, Vec<Declared>>,
+    by_name: HashMap<&'static [u8], Vec<Declared>>,
     ignored: Vec<String>,
     /// False while every stored event can be read as it is.
     pub(super) any_stale: bool,
@@ -70,7 +70,7 @@ impl Types {
             return if known.ty.label.rust == rust { Ok(()) } else { Err(clash(&known.ty, &ty)) };
         }
         let declared = Declared { ty, upcaster: None, retag_until: Position::ZERO, retractable };
-        self.by_name.entry(name).or_default().push(declared);
+        self.by_name.entry(name.as_bytes()).or_default().push(declared);
         Ok(())
     }
 
@@ -109,17 +109,20 @@ impl Types {
     }
 
     #[inline]
-    pub fn versions(&self, name: &str) -> &[Declared] {
-        self.by_name.get(name).map_or(&[], Vec::as_slice)
+    pub fn versions(&self, name: impl AsRef<[u8]>) -> &[Declared] {
+        self.by_name.get(name.as_ref()).map_or(&[], Vec::as_slice)
     }
 
     #[inline]
-    pub fn get(&self, name: &str, version: u32) -> Option<&Declared> {
+    pub fn get(&self, name: impl AsRef<[u8]>, version: u32) -> Option<&Declared> {
         self.versions(name).iter().find(|declared| declared.ty.label.version == version)
     }
 
     fn get_mut(&mut self, name: &str, version: u32) -> Option<&mut Declared> {
-        self.by_name.get_mut(name)?.iter_mut().find(|declared| declared.ty.is(name, version))
+        self.by_name
+            .get_mut(name.as_bytes())?
+            .iter_mut()
+            .find(|declared| declared.ty.is(name, version))
     }
 
     pub fn is_ignored(&self, name: &str) -> bool {

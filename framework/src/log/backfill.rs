@@ -4,183 +4,166 @@
 //! start and only get faster.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 
-use bytes::{Bytes, BytesMut};
 use foldhash::HashMap;
-use smallvec::smallvec;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::catalogue::{Catalogue, Entry};
+use super::stale::Stale;
 use super::{Log, Reader};
-use crate::error::Result;
-use crate::event::{Declared, Types, canonical};
-use crate::raw::record::{from_bytes, to_bytes};
-use crate::raw::{self, Head, Origin, Position, Span, Stored};
-use crate::store::{Batch, Clause, Key, Kinds, Scan, Space, Store, Swap, Term};
+use crate::error::{Error, Result};
+use crate::event::Types;
+use crate::raw::record::from_bytes;
+use crate::raw::{Position, Span};
+use crate::store::{Batch, Document, Key, Scan, Space, Store, Term};
 
 /// Records per write. Larger steps make longer, and so fewer, lists of postings.
 const STEP: usize = 65_536;
 
-/// A type whose stored events need converting before they can be matched.
-pub(crate) struct Stale {
-    pub name: &'static str,
-    pub version: u32,
-    /// The current names that its events can turn into.
-    pub becomes: Vec<&'static str>,
-    pub until: Position,
-    /// Changes with what the code makes of the type, so that no outdated posting is used.
-    pub generation: u64,
-    /// What its postings and its mark are stored under. That changes with the index, too.
-    pub series: u64,
-    mark: AtomicU64,
+/// Up to this many events are audited at every open. More are audited by each new executable.
+const FEW: usize = 10_000;
+
+/// Stands for the running code. `None` if it cannot be read.
+static EXECUTABLE: LazyLock<Option<u64>> =
+    LazyLock::new(|| Some(xxh3_64(&std::fs::read(std::env::current_exe().ok()?).ok()?)));
+
+async fn executable() -> Option<u64> {
+    tokio::task::spawn_blocking(|| *EXECUTABLE).await.ok().flatten()
+}
+
+/// What the code has made of a type's events.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct Results {
+    /// They are those of all its events up to here.
+    mark: Position,
+    events: usize,
+    digest: u64,
+}
+
+/// How far a backfill has come.
+#[derive(Default, Serialize, Deserialize)]
+struct Progress {
+    results: Results,
+    /// The executable that last had these results.
+    vouched_by: Option<u64>,
+    /// That of the index which has the postings.
+    epoch: u64,
+}
+
+impl Results {
+    /// Converts the next events, up to `until` at most, and tells `each` of their tags.
+    async fn extend(
+        &mut self,
+        store: &Arc<dyn Store>,
+        types: &Types,
+        stale: &Stale,
+        until: Position,
+        mut each: impl FnMut(Position, &[u8]),
+    ) -> Result<()> {
+        let (span, enough) = (Span { after: self.mark, until }, self.events + STEP);
+        let scan =
+            Scan { clauses: Some([stale.by_type(span.after)].into()), ..Scan::everything(span) };
+        let mut reader = Reader::scan(store.clone(), scan);
+        while self.events < enough
+            && let Some(page) = reader.next().await?
+        {
+            for stored in &page {
+                let record = stored.record()?;
+                if (record.name, record.version) != (stale.name.as_bytes(), stale.version) {
+                    continue;
+                }
+                let mut digest = |bytes: &[u8]| self.digest = xxh3_64_with_seed(bytes, self.digest);
+                digest(&stored.position.0.to_le_bytes());
+                types.visit(stored, |part| {
+                    part.for_each_tag(|tag| {
+                        digest(tag);
+                        each(stored.position, tag);
+                    });
+                    part.digest().map(|content| digest(&content.to_le_bytes()))
+                })?;
+                self.events += 1;
+            }
+        }
+        self.mark = reader.scanned().max(span.after);
+        Ok(())
+    }
 }
 
 impl Stale {
-    pub(super) async fn all(
-        store: &dyn Store,
-        types: &Types,
-        catalogue: &Catalogue,
-    ) -> Result<Vec<Self>> {
-        let stale = types.iter().filter(|declared| declared.stale_until() > Position::ZERO);
-        let mut stale: Vec<_> = stale
-            .map(|declared| Self::new(declared, types, catalogue, store.index_epoch()))
-            .collect::<Result<_>>()?;
-        stale.sort_by_key(|stale| (stale.name, stale.version));
-        for stale in &stale {
-            stale.refresh(store).await?;
-        }
-        Ok(stale)
-    }
-
-    fn new(declared: &Declared, types: &Types, catalogue: &Catalogue, epoch: u64) -> Result<Self> {
-        let (name, version) = (declared.ty.label.name, declared.ty.label.version);
-        let mut chain = types.successors(declared);
-        chain.push(declared);
-        chain.sort_by_key(|link| (link.ty.label.name, link.ty.label.version));
-        let current = chain.iter().filter(|link| link.upcaster.is_none());
-        let becomes = current.map(|link| link.ty.label.name).collect();
-        let code = chain
-            .iter()
-            .map(|link| (link.ty.label.name, link.ty.label.version, link.ty.tag_sources()));
-        let results = catalogue
-            .get(name, version)
-            .map(|entry| converted_witnesses(entry, declared.stale_until(), types));
-        let generation =
-            canonical::digest(&(name, version, code.collect::<Vec<_>>(), results.transpose()?))?
-                as u64;
-        Ok(Self {
-            name,
-            version,
-            becomes,
-            until: declared.stale_until(),
-            generation,
-            series: generation ^ epoch,
-            mark: AtomicU64::new(0),
-        })
-    }
-
-    /// Its events up to here have their postings.
-    pub fn mark(&self) -> Position {
-        Position(self.mark.load(Ordering::Acquire))
-    }
-
-    /// Its events that have no postings yet.
-    pub(super) fn by_type(&self, after: Position) -> Clause {
-        let (terms, kinds) =
-            (smallvec![Term::name(self.name)], Kinds::exactly(self.name, self.version));
-        Clause { terms, kinds, span: Span { after, until: self.until } }
-    }
-
     fn key(&self) -> Key {
-        Space::Backfill.key().number(self.series)
+        Space::Backfill.key().bytes("progress").number(self.generation)
     }
 
-    async fn refresh(&self, store: &dyn Store) -> Result<Option<Bytes>> {
-        let stored = store.get_one(self.key()).await?;
-        self.mark.fetch_max(stored.as_deref().map_or(Ok(0), from_bytes)?, Ordering::Release);
-        Ok(stored)
+    /// Takes up an earlier backfill, provided that the code still has its results. An upcaster's
+    /// body can change where no witness shows it, and each such change takes the next generation.
+    pub(super) async fn resume(&mut self, store: &Arc<dyn Store>, types: &Types) -> Result<()> {
+        let first = self.generation;
+        let mut earlier = Vec::new();
+        while let Some(stored) = store.get_one(self.key()).await? {
+            earlier.push(from_bytes::<Progress>(&stored)?);
+            self.generation = self.generation.wrapping_add(1);
+        }
+        for (index, progress) in earlier.iter().enumerate().rev() {
+            let is_vouched_for = progress.results.events > FEW
+                && executable().await.is_some_and(|own| progress.vouched_by == Some(own));
+            if is_vouched_for || self.has(progress.results, store, types).await? {
+                self.generation = first.wrapping_add(index as u64);
+                self.mark = AtomicU64::new(progress.indexed(&**store).mark.0);
+                break;
+            }
+        }
+        self.series = xxh3_64_with_seed(&self.key().0, store.index_epoch());
+        Ok(())
+    }
+
+    async fn has(&self, earlier: Results, store: &Arc<dyn Store>, types: &Types) -> Result<bool> {
+        let mut own = Results::default();
+        while own.mark < earlier.mark {
+            match own.extend(store, types, self, earlier.mark, |_, _| {}).await {
+                Err(Error::Panicked(_) | Error::Unreadable { .. }) => return Ok(false),
+                other => other?,
+            }
+        }
+        Ok(own == earlier)
     }
 }
 
-/// What the read path makes of a type's witnesses: a sample of what the code does.
-fn converted_witnesses(
-    entry: &Entry,
-    until: Position,
-    types: &Types,
-) -> Result<Vec<(String, Vec<raw::Tag>, u128)>> {
-    let mut results = Vec::new();
-    for witness in entry.witnesses.iter().filter(|witness| witness.position <= until) {
-        let event = raw::Event {
-            version: entry.version,
-            tags: witness.tags.clone(),
-            ..raw::Event::new(&entry.name, &*witness.payload)
-        };
-        for stored in Stored::append(
-            &[event],
-            Position::ZERO,
-            Head::EMPTY.time,
-            &Origin::default(),
-            &mut BytesMut::new(),
-        ) {
-            types.visit(&stored, |part| {
-                let event = part.to_raw()?;
-                results.push((event.name.to_string(), event.tags.to_vec(), part.digest()?));
-                Ok(())
-            })?;
-        }
+impl Progress {
+    /// What the store's index still has the postings of.
+    fn indexed(&self, store: &dyn Store) -> Results {
+        if self.epoch == store.index_epoch() { self.results } else { Results::default() }
     }
-    Ok(results)
 }
 
 impl Log {
     /// Adds the postings of one type up to `head`. Each step is stored with its mark.
     pub async fn backfill(&self, stale: &Stale, head: Position) -> Result<()> {
-        while stale.mark() < stale.until.min(head) {
-            self.backfill_step(stale, head).await?;
+        let until = stale.until.min(head);
+        // The first step is always taken, to vouch for what `resume` has audited.
+        while !stale.has_stepped.swap(true, Ordering::Relaxed) || stale.mark() < until {
+            self.backfill_step(stale, until).await?;
         }
         Ok(())
     }
 
-    async fn backfill_step(&self, stale: &Stale, head: Position) -> Result<()> {
+    async fn backfill_step(&self, stale: &Stale, until: Position) -> Result<()> {
         // Another node may have done some of the work.
-        let expected = stale.refresh(&*self.store).await?;
-        let span = Span {
-            after: expected.as_deref().map_or(Ok(Position::ZERO), from_bytes)?,
-            until: stale.until.min(head),
+        let mut document = Document::<Progress>::load(&*self.store, stale.key()).await?;
+        let before = document.value.indexed(&*self.store);
+        let (mut results, mut postings) = (before, HashMap::<Term, Vec<Position>>::default());
+        let post = |position, tag: &[u8]| {
+            let list = postings.entry(Term::backfilled(stale.series, tag)).or_default();
+            list.extend((list.last() != Some(&position)).then_some(position));
         };
-        let scan =
-            Scan { clauses: Some([stale.by_type(span.after)].into()), ..Scan::everything(span) };
-        let mut reader = Reader::scan(self.store.clone(), scan);
-        let (mut postings, mut count) = (HashMap::<Term, Vec<Position>>::default(), 0);
-        while count < STEP
-            && let Some(page) = reader.next().await?
-        {
-            count += page.len();
-            for stored in &page {
-                let record = stored.record()?;
-                if (record.name, record.version) != (stale.name, stale.version) {
-                    continue;
-                }
-                self.types.visit(stored, |part| {
-                    part.for_each_tag(|tag| {
-                        let list = postings.entry(Term::backfilled(stale.series, tag)).or_default();
-                        if list.last() != Some(&stored.position) {
-                            list.push(stored.position);
-                        }
-                    });
-                    Ok(())
-                })?;
-            }
-        }
-        let mark = reader.scanned().max(span.after);
-        let batch = Batch {
-            swap: Some(Swap { key: stale.key(), old: expected, new: Some(to_bytes(&mark)) }),
-            postings: postings.into_iter().collect(),
-            ..Batch::default()
-        };
-        if self.store.write(batch).await? {
-            stale.mark.fetch_max(mark.0, Ordering::Release);
-            if count > 0 {
-                tracing::info!(event = stale.name, version = stale.version, done = %mark, of = %span.until, "backfilling tags");
+        results.extend(&self.store, &self.types, stale, until, post).await?;
+        let vouched_by = if results.events > FEW { executable().await } else { None };
+        document.value = Progress { results, vouched_by, epoch: self.store.index_epoch() };
+        let batch = Batch { postings: postings.into_iter().collect(), ..Batch::default() };
+        if document.save(&*self.store, batch).await? {
+            stale.mark.fetch_max(results.mark.0, Ordering::Release);
+            if results.events > before.events {
+                tracing::info!(event = stale.name, version = stale.version, done = %results.mark, of = %until, "backfilling tags");
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ impl Catalogue {
     pub fn json(&self, stored: &Stored) -> Result<Value> {
         let (position, record) = (stored.position, stored.record()?);
         let unreadable = |problem: String| Error::Unreadable { position, problem };
-        let data = match self.get(record.name, record.version) {
+        let data = match self.get(&record.name(), record.version) {
             // Nothing is known of a raw payload. Text is shown as text, and all else as bytes.
             _ if record.version == raw::Event::UNTYPED => {
                 str::from_utf8(record.payload).map_or_else(|_| record.payload.into(), Value::from)
@@ -19,13 +19,13 @@ impl Catalogue {
                 .shape
                 .to_json(record.payload)
                 .map_err(|cause| unreadable(cause.to_string()))?,
-            None => return Err(unreadable(format!("`{}` is not in the catalogue", record.name))),
+            None => return Err(unreadable(format!("`{}` is not in the catalogue", record.name()))),
         };
         let recorded = record.recorded(position.into())?;
         Ok(json!({
             "position": position,
             "recorded": recorded.time(),
-            "type": record.name,
+            "type": record.name(),
             "version": record.version,
             "tags": record.tags().map(Tag::from_stored).collect::<Result<Vec<_>>>()?,
             "retracts": record.retracts.map(|target| target.position()),

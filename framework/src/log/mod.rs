@@ -7,6 +7,7 @@ mod json;
 mod node;
 mod reader;
 mod routes;
+mod stale;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,12 +16,12 @@ use smallvec::smallvec;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use self::backfill::Stale;
 pub(crate) use self::catalogue::{Catalogue, Entry};
 use self::node::Node;
 pub(crate) use self::node::{Heartbeat, NodeId};
 pub(crate) use self::reader::Reader;
 pub(crate) use self::routes::{Route, Routes, UNTAGGED};
+use self::stale::Stale;
 use crate::error::{Error, Result};
 use crate::event::{EventSet, Schema, Types, canonical};
 use crate::raw::{Head, Item, Known, Position, Query, Span, Stored};
@@ -50,7 +51,7 @@ impl Log {
         for entry in catalogue.entries() {
             types.retag(&entry.name, entry.version, entry.retag_until());
         }
-        let stale = Stale::all(&*store, &types, &catalogue).await?;
+        let stale = Stale::all(&store, &types, &catalogue).await?;
         Ok(Self { types, stale, checked, ..untyped })
     }
 
@@ -152,7 +153,7 @@ impl Log {
 
     /// The stale types whose events can turn into a type of this item.
     fn ancestors(&self, item: &Item) -> impl Iterator<Item = &Stale> {
-        self.stale.iter().filter(|stale| stale.becomes.iter().any(|name| item.admits(name)))
+        self.stale.iter().filter(|stale| stale.may_match(item))
     }
 
     /// Reads the candidates for `query` in a span that is durable.
@@ -193,7 +194,11 @@ impl Log {
             query.items.iter().for_each(|item| self.widen(item, &mut clauses));
             clauses.into()
         });
-        Scan { clauses, ..Scan::everything(span) }
+        // An upcaster that fails must not stop the readers who have no need of it.
+        let is_wanted = |stale: &Stale| {
+            query.items.iter().any(|item| item.tags.is_empty() && stale.may_match(item))
+        };
+        Scan { clauses, may_sweep: self.stale.iter().all(is_wanted), ..Scan::everything(span) }
     }
 
     /// Asks for the item itself, and for the old events that can turn into a match.

@@ -18,6 +18,9 @@ pub(crate) struct Reader {
     scan: Scan,
     /// Pages grow up to this many records.
     largest: usize,
+    /// How many positions the next page may span. Otherwise a store could search one clause to the
+    /// end of the log again for each page that another clause fills.
+    horizon: u64,
     /// The next page, read while the caller works on this one.
     /// The lock is never taken: it only lets a reader be shared.
     ahead: Mutex<Option<MaybeDone<BoxFuture<'static, Result<Page>>>>>,
@@ -26,7 +29,13 @@ pub(crate) struct Reader {
 impl Reader {
     pub(super) fn scan(store: Arc<dyn Store>, scan: Scan) -> Self {
         let scan = Scan { whole_appends: true, ..scan };
-        Self { store, scan, largest: Scan::PAGE_RECORDS, ahead: Mutex::default() }
+        Self {
+            store,
+            scan,
+            largest: Scan::PAGE_RECORDS,
+            horizon: u64::MAX,
+            ahead: Mutex::default(),
+        }
     }
 
     pub fn backwards(mut self, backwards: bool) -> Self {
@@ -68,37 +77,49 @@ impl Reader {
                 Pin::new(&mut *ahead).await;
                 Pin::new(ahead).take_output().expect("it has just ended")
             }
-            None => read(self.store.clone(), self.scan.clone()).await,
+            None => self.read().await,
         };
         *self.ahead.get_mut() = None;
         let Page { records, rest } = page?;
+        if self.scan.clauses.as_ref().is_some_and(|clauses| clauses.len() > 1) {
+            self.horizon = (self.scan.span.len() - rest.len()).saturating_mul(16);
+        }
         let is_largest = self.scan.limit == Scan::PAGE_RECORDS;
         (self.scan.span, self.scan.is_long) = (rest, true);
         self.scan.limit = (self.scan.limit * 8).min(self.largest);
         if is_largest && !rest.is_empty() {
             // One poll hands the read to another thread. A task of its own would wait for this one's.
-            self.ahead
-                .get_mut()
-                .insert(maybe_done(read(self.store.clone(), self.scan.clone()).boxed()))
-                .now_or_never();
+            let ahead = maybe_done(self.read().boxed());
+            self.ahead.get_mut().insert(ahead).now_or_never();
         }
         Ok(Some(records))
     }
-}
 
-/// Reads one page. Forwards, it goes on to the end of the append that it stops in.
-async fn read(store: Arc<dyn Store>, scan: Scan) -> Result<Page> {
-    let mut page = store.read(scan.clone()).await?;
-    let Some(last) = page.records.last().filter(|_| !scan.backwards && !page.rest.is_empty())
-    else {
-        return Ok(page);
-    };
-    let end = last.append_end()?.min(scan.span.until);
-    while page.rest.after < end {
-        let span = Span { until: end, ..page.rest };
-        let more = store.read(Scan { span, limit: Scan::PAGE_RECORDS, ..scan.clone() }).await?;
-        page.records.extend(more.records);
-        page.rest.after = more.rest.after;
+    /// Reads the next page. Forwards, it goes on to the end of the append that it stops in.
+    fn read(&self) -> impl Future<Output = Result<Page>> + use<> {
+        let (store, scan) = (self.store.clone(), self.scan.clone());
+        let near = scan.span.first(self.horizon, scan.backwards);
+        async move {
+            let mut page = store.read(Scan { span: near, ..scan.clone() }).await?;
+            if scan.backwards {
+                let until = if page.rest.is_empty() { near.after } else { page.rest.until };
+                return Ok(Page { rest: Span { until, ..scan.span }, ..page });
+            }
+            page.rest = Span { after: page.rest.after.min(near.until), ..scan.span };
+            let last = match page.records.last() {
+                _ if page.rest.is_empty() => return Ok(page),
+                Some(last) if last.position == page.rest.after => last.clone(),
+                _ => store.record(page.rest.after).await?,
+            };
+            let end = last.append_end()?.min(scan.span.until);
+            while page.rest.after < end {
+                let span = Span { until: end, ..page.rest };
+                let more =
+                    store.read(Scan { span, limit: Scan::PAGE_RECORDS, ..scan.clone() }).await?;
+                page.records.extend(more.records);
+                page.rest.after = more.rest.after;
+            }
+            Ok(page)
+        }
     }
-    Ok(page)
 }

@@ -88,12 +88,12 @@ impl Inspector {
                 let unreadable =
                     |problem: String| Error::Unreadable { position: stored.position, problem };
                 let entry = catalogue
-                    .get(record.name, record.version)
+                    .get(&record.name(), record.version)
                     .ok_or_else(|| unreadable("its type is not in the catalogue".into()))?;
                 if record.version != raw::Event::UNTYPED {
                     entry
                         .shape
-                        .to_json(record.payload)
+                        .check(record.payload)
                         .map_err(|cause| unreadable(cause.to_string()))?;
                 }
                 let kind = Kind::of(record.name, record.version);

@@ -124,6 +124,26 @@ impl Span {
         self.after < position && position <= self.until
     }
 
+    pub fn len(self) -> u64 {
+        self.until.0.saturating_sub(self.after.0)
+    }
+
+    /// Its first positions in the order of a scan.
+    pub fn first(self, count: u64, backwards: bool) -> Self {
+        self.within(if backwards {
+            Self { after: Position(self.until.0.saturating_sub(count)), ..self }
+        } else {
+            Self { until: Position(self.after.0.saturating_add(count)), ..self }
+        })
+    }
+
+    #[inline]
+    pub fn positions(self, backwards: bool) -> impl Iterator<Item = Position> {
+        let mut before = self.after.0..self.until.0;
+        std::iter::from_fn(move || if backwards { before.next_back() } else { before.next() })
+            .map(|before| Position(before + 1))
+    }
+
     pub fn within(self, other: Self) -> Self {
         Self { after: self.after.max(other.after), until: self.until.min(other.until) }
     }

@@ -21,8 +21,8 @@ pub(crate) struct Item {
 
 impl Item {
     #[inline]
-    pub fn admits(&self, name: &str) -> bool {
-        self.types.is_empty() || self.types.iter().any(|own| own == name)
+    pub fn admits(&self, name: impl AsRef<[u8]>) -> bool {
+        self.types.is_empty() || self.types.iter().any(|own| own.as_bytes() == name.as_ref())
     }
 }
 
@@ -84,7 +84,7 @@ impl Query {
 
     /// The matcher. Reads, conditions, caches and the test kit all ask here.
     #[inline]
-    pub(crate) fn matches(&self, name: &str, has_tag: impl Fn(&Tag) -> bool) -> bool {
+    pub(crate) fn matches(&self, name: &[u8], has_tag: impl Fn(&Tag) -> bool) -> bool {
         self.items.iter().any(|item| item.admits(name) && item.tags.iter().all(&has_tag))
     }
 

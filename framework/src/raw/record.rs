@@ -1,5 +1,6 @@
 //! The stored form of an event, the same in every store.
 
+use std::borrow::Cow;
 use std::io::Write;
 
 use bytes::{BufMut, Bytes, BytesMut};
@@ -46,12 +47,14 @@ pub(crate) struct Stored {
 #[derive(Debug, Serialize)]
 pub(crate) struct Record<'a> {
     /// Little-endian, since they would be long as varints.
-    second: [u8; 8],
-    nanosecond: [u8; 4],
+    second: &'a [u8; 8],
+    nanosecond: &'a [u8; 4],
     /// How many events of the same append come before this one, and after it.
     preceding: u32,
     following: u32,
-    pub name: &'a str,
+    /// Text, which readers only compare.
+    #[serde(with = "serde_bytes")]
+    pub name: &'a [u8],
     pub version: u32,
     pub retracts: Option<EventId>,
     /// An encoded [`Origin`], or nothing if it is empty.
@@ -79,11 +82,11 @@ impl Stored {
             let mut tags = SmallVec::<[u8; 256]>::new();
             event.tags.iter().for_each(|tag| put_frame(&mut tags, tag.as_bytes()));
             let record = Record {
-                second: time.as_second().to_le_bytes(),
-                nanosecond: time.subsec_nanosecond().to_le_bytes(),
+                second: &time.as_second().to_le_bytes(),
+                nanosecond: &time.subsec_nanosecond().to_le_bytes(),
                 preceding: index as u32,
                 following: (events.len() - 1 - index) as u32,
-                name: &event.name,
+                name: event.name.as_bytes(),
                 version: event.version,
                 retracts: event.retracts,
                 origin: &origin,
@@ -99,7 +102,7 @@ impl Stored {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&self) -> Result<Record<'_>> {
         Record::parse(&self.bytes, self.position)
     }
@@ -122,27 +125,32 @@ impl Stored {
 
 impl<'a> Record<'a> {
     /// Every reader does this for every record, and through serde it took a fifth of a replay.
-    #[inline]
+    #[inline(always)]
     pub fn parse(mut bytes: &'a [u8], position: Position) -> Result<Self> {
-        let rest = &mut bytes;
-        let mut parse = || {
-            Some(Self {
-                second: *rest.split_off(..8)?.as_array()?,
-                nanosecond: *rest.split_off(..4)?.as_array()?,
-                preceding: varint(rest)?.try_into().ok()?,
-                following: varint(rest)?.try_into().ok()?,
-                name: str::from_utf8(frame(rest)?).ok()?,
-                version: varint(rest)?.try_into().ok()?,
-                retracts: match varint(rest)? {
-                    0 => None,
-                    _ => Some(EventId { position: Position(varint(rest)?), part: varint(rest)? }),
-                },
-                origin: frame(rest)?,
-                tags: frame(rest)?,
-                payload: frame(rest)?,
-            })
-        };
-        parse().ok_or_else(|| malformed(position))
+        Self::take(&mut bytes).ok_or_else(|| malformed(position))
+    }
+
+    #[inline(always)]
+    fn take(rest: &mut &'a [u8]) -> Option<Self> {
+        Some(Self {
+            second: rest.split_off(..8)?.as_array()?,
+            nanosecond: rest.split_off(..4)?.as_array()?,
+            preceding: varint(rest)?.try_into().ok()?,
+            following: varint(rest)?.try_into().ok()?,
+            name: frame(rest)?,
+            version: varint(rest)?.try_into().ok()?,
+            retracts: match varint(rest)? {
+                0 => None,
+                _ => Some(EventId { position: Position(varint(rest)?), part: varint(rest)? }),
+            },
+            origin: frame(rest)?,
+            tags: frame(rest)?,
+            payload: frame(rest)?,
+        })
+    }
+
+    pub fn name(&self) -> Cow<'a, str> {
+        String::from_utf8_lossy(self.name)
     }
 
     #[inline]
@@ -161,14 +169,19 @@ impl<'a> Record<'a> {
         correlation
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn recorded(&self, id: EventId) -> Result<Recorded> {
         let origin = match self.origin {
             [] => None,
             bytes => Some(postcard::from_bytes(bytes).map_err(|_| malformed(id.position))?),
         };
         let append = Position(id.position.0.saturating_sub(self.preceding.into()));
-        Ok(Recorded { id, append, time: time(self.second, self.nanosecond, id.position)?, origin })
+        Ok(Recorded {
+            id,
+            append,
+            time: time(*self.second, *self.nanosecond, id.position)?,
+            origin,
+        })
     }
 }
 
@@ -228,7 +241,12 @@ pub(crate) fn varint(rest: &mut &[u8]) -> Option<u64> {
     (number, *rest) = match *rest {
         [low @ ..0x80, rest @ ..] => (u64::from(*low), rest),
         [low, high @ ..0x80, rest @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, rest),
-        longer => postcard::take_from_bytes(longer).ok()?,
+        longer => long_varint(longer)?,
     };
     Some(number)
+}
+
+#[inline(never)]
+fn long_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
+    postcard::take_from_bytes(bytes).ok()
 }

@@ -19,7 +19,7 @@ use tokio::sync::watch;
 pub(crate) use document::Document;
 pub(crate) use embedded::sync_directory;
 pub use embedded::{Repair, repair};
-pub(crate) use scan::{Clause, Kind, Kinds, Page, Scan, Term};
+pub(crate) use scan::{Clause, Filling, Kind, Kinds, Page, Scan, Term};
 pub(crate) use state::{Batch, Key, Range, Space, Swap};
 
 use crate::error::{Error, Result};
@@ -112,6 +112,8 @@ pub(crate) struct Commit {
     pub records: Vec<Stored>,
     /// Entries of the catalogue, and idempotency keys.
     pub state: Vec<(Key, Bytes)>,
+    /// How many callers wait for it.
+    pub callers: usize,
 }
 
 impl Commit {

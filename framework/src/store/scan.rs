@@ -22,8 +22,8 @@ impl Term {
     }
 
     #[inline]
-    pub fn name(name: &str) -> Self {
-        Self(!xxh3_64(name.as_bytes()) & !Self::BACKFILLED)
+    pub fn name(name: impl AsRef<[u8]>) -> Self {
+        Self(!xxh3_64(name.as_ref()) & !Self::BACKFILLED)
     }
 
     /// A tag that one generation of code gives to old events.
@@ -67,8 +67,8 @@ impl Kind {
     pub const BITS: u32 = 24;
 
     #[inline]
-    pub fn of(name: &str, version: u32) -> Self {
-        Self(u32::from(xxh3_64(name.as_bytes()) as u16) << 8 | u32::from(version as u8))
+    pub fn of(name: impl AsRef<[u8]>, version: u32) -> Self {
+        Self(u32::from(xxh3_64(name.as_ref()) as u16) << 8 | u32::from(version as u8))
     }
 }
 
@@ -105,6 +105,11 @@ pub(crate) struct Clause {
 }
 
 impl Clause {
+    /// Whether a record has all the terms. Backfilled ones it never has.
+    pub fn lists(&self, record: &Record<'_>) -> bool {
+        self.terms.iter().all(|term| Term::all_of(record).any(|own| own == *term))
+    }
+
     /// Adds itself to `clauses`. One that differs only in its kinds takes those on, to save a search.
     pub fn join(self, clauses: &mut Vec<Self>) {
         let is_twin = |other: &&mut Self| {
@@ -131,6 +136,8 @@ pub(crate) struct Scan {
     pub whole_appends: bool,
     /// Whether this goes on from a full page.
     pub is_long: bool,
+    /// Whether records that no clause lists do no harm, where they are quicker to give than to skip.
+    pub may_sweep: bool,
 }
 
 impl Scan {
@@ -146,36 +153,59 @@ impl Scan {
             limit: Self::PAGE_RECORDS,
             whole_appends: false,
             is_long: false,
+            may_sweep: false,
         }
     }
 
-    /// Every position of the span, in scan order.
-    pub fn positions(&self) -> impl Iterator<Item = Position> {
-        let mut all = self.span.after.0.saturating_add(1)..=self.span.until.0;
-        std::iter::from_fn(move || if self.backwards { all.next_back() } else { all.next() })
-            .map(Position)
-    }
-
-    /// Makes a page of the records that `next` gives, in scan order, until there are no more.
+    /// Makes a page of the records that `source` adds, in scan order, until it is told to stop.
     #[inline]
-    pub fn fill(&self, mut next: impl FnMut() -> Result<Option<Stored>>) -> Result<Page> {
-        let (mut records, mut bytes, mut end) = (Vec::new(), 0, None);
-        while let Some(record) = next()? {
-            if let Some(end) = end.filter(|end| record.position > *end) {
-                return Ok(Page { records, rest: self.span.past(end, false) });
-            }
-            bytes += record.bytes.len();
-            let (position, is_full) =
-                (record.position, records.len() + 1 >= self.limit || bytes >= Self::PAGE_BYTES);
-            if is_full && end.is_none() && self.whole_appends && !self.backwards {
-                end = Some(record.append_end()?);
-            }
-            records.push(record);
-            if is_full && end.is_none_or(|end| end == position) {
-                return Ok(Page { records, rest: self.span.past(position, self.backwards) });
-            }
-        }
-        Ok(Page { records, rest: Span { after: self.span.until, ..self.span } })
+    pub fn fill(&self, source: impl FnOnce(&mut Filling<'_>) -> Result<()>) -> Result<Page> {
+        let records = Vec::with_capacity(if self.is_long { self.limit } else { 0 });
+        let mut page = Filling { scan: self, records, bytes: 0, end: None, rest: None };
+        source(&mut page)?;
+        let rest = page.rest.unwrap_or(Span { after: self.span.until, ..self.span });
+        Ok(Page { records: page.records, rest })
+    }
+
+    /// As [`Scan::fill`], from records that are at hand.
+    #[cfg(feature = "postgres")]
+    pub fn take(&self, records: impl Iterator<Item = Result<Stored>>) -> Result<Page> {
+        use itertools::Itertools;
+        self.fill(|page| {
+            records.process_results(|mut records| _ = records.all(|record| page.add(record)))
+        })
+    }
+}
+
+/// A page that is being made.
+pub(crate) struct Filling<'a> {
+    scan: &'a Scan,
+    pub records: Vec<Stored>,
+    bytes: usize,
+    /// Known once the page is full.
+    end: Option<Position>,
+    rest: Option<Span>,
+}
+
+impl Filling<'_> {
+    /// False once the page takes no more.
+    #[inline(always)]
+    pub fn add(&mut self, record: Stored) -> bool {
+        self.bytes += record.bytes.len();
+        self.records.push(record);
+        (self.records.len() < self.scan.limit && self.bytes < Scan::PAGE_BYTES) || self.goes_on()
+    }
+
+    #[cold]
+    fn goes_on(&mut self) -> bool {
+        let Scan { span, backwards, whole_appends, .. } = *self.scan;
+        let Some(last) = self.records.last() else { return true };
+        // A record that is malformed fails when it is read.
+        let append_end = || (whole_appends && !backwards).then(|| last.append_end().ok()).flatten();
+        let end = *self.end.get_or_insert_with(|| append_end().unwrap_or(last.position));
+        self.rest = (last.position >= end).then(|| span.past(end, backwards));
+        self.records.pop_if(|last| last.position > end);
+        self.rest.is_none()
     }
 }
 

@@ -9,7 +9,8 @@ use bailiwick::{App, Schema};
 use super::{generation, only, open, refused, written};
 use crate::support::bank::{A, Account, B, Book, Booked, Overdrawn, balance};
 use crate::support::log::{outgrow_memory, positions};
-use crate::support::{Place, assert_mentions, refusal, traces, until};
+use crate::support::sums::Sum;
+use crate::support::{Place, assert_mentions, eventually, refusal, traces, until};
 
 #[tokio::test]
 async fn marking_a_field_tags_the_old_events_for_good() {
@@ -47,6 +48,25 @@ async fn postings_of_an_earlier_upcaster_are_not_used_by_a_later_one() {
     assert_eq!(positions(app.read(Query::tag(&B))).await, [2]);
     app.shutdown().await.unwrap();
     assert_eq!(positions(open(&place, shifted(1)).await.read(Query::tag(&B))).await, [1]);
+}
+
+#[tokio::test]
+async fn an_upcaster_that_changes_for_one_late_event_is_noticed() {
+    generation!(old { #[derive(Event)] pub struct Paid(pub u32); });
+
+    let place = written((0..100).map(old::Paid)).await;
+    for (favoured, amount) in [(98, 1), (99, 1), (99, 5), (98, 1)] {
+        let schema = Schema::new().upcast(move |old::Paid(number)| match number == favoured {
+            true => Booked { account: B, amount },
+            false => Booked { account: A, amount: 1 },
+        });
+        let app = place.open(App::builder().schema(schema).projection::<Sum>()).await;
+        assert_eq!(positions(app.read(Query::tag(&B))).await, [u64::from(favoured) + 1]);
+        until(async || app.status().await.unwrap().backfills.is_empty()).await;
+        let sum = eventually(async || app.view::<Sum>(&B).current().await.ok()).await;
+        assert_eq!(sum.0, amount);
+        app.shutdown().await.unwrap();
+    }
 }
 
 #[tokio::test]

@@ -120,7 +120,7 @@ async fn fill(
                 }
                 head = records.last().map_or(head, |last| last.position);
                 if let Some(before) =
-                    under_way.replace(turn.commit(Commit { records, state: Vec::new() }).await)
+                    under_way.replace(turn.commit(Commit { records, ..Commit::default() }).await)
                 {
                     before.await?;
                 }

@@ -7,11 +7,11 @@ use crate::raw::record::{frames, put_frame};
 use crate::raw::{Position, Span, Stored};
 use crate::store::missing;
 
-/// A block is closed once it reaches this size.
+/// The size that a block should not exceed.
 const BLOCK_BYTES: usize = 8 << 10;
-/// A block also begins after every multiple of this, so most records are found by one point read.
-/// A seek costs several times as much, because it opens a block in every run of the tree.
-const CELL: u64 = 32;
+/// The log is cut into cells of this many records, and a cell into blocks by halving. So a block's
+/// key can be guessed, and read at once. A seek costs several times as much.
+pub(super) const CELL: u64 = 32;
 
 /// Consecutive records, one frame each. In the tree its key is its first position, and its value
 /// ends with one byte for the number of records.
@@ -21,33 +21,40 @@ pub(super) struct Block {
     pub bytes: Bytes,
 }
 
+fn framed<'a>(records: impl Iterator<Item = &'a Stored> + Clone) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(records.clone().map(|stored| stored.bytes.len() + 4).sum());
+    records.for_each(|stored| put_frame(&mut bytes, &stored.bytes));
+    bytes
+}
+
 impl Block {
-    pub fn pack<'a>(records: impl Iterator<Item = &'a Stored> + Clone) -> Vec<Self> {
-        let mut bytes =
-            Vec::with_capacity(records.clone().map(|record| record.bytes.len() + 3).sum());
-        let mut places = Vec::<(Span, std::ops::Range<usize>)>::new();
-        for record in records {
-            let start = bytes.len();
-            put_frame(&mut bytes, &record.bytes);
-            match places
-                .last_mut()
-                .filter(|(span, place)| span.until.0 % CELL != 0 && place.len() < BLOCK_BYTES)
-            {
-                Some((span, place)) => (span.until, place.end) = (record.position, bytes.len()),
-                None => places.push((Span::only(record.position), start..bytes.len())),
-            }
-        }
-        let bytes = Bytes::from(bytes);
-        places.into_iter().map(|(span, place)| Self { span, bytes: bytes.slice(place) }).collect()
+    /// `None` if there are no records.
+    pub fn join<'a>(records: impl Iterator<Item = &'a Stored> + Clone) -> Option<Self> {
+        let (first, last) = (records.clone().next()?.position, records.clone().last()?.position);
+        Some(Self {
+            span: Span { after: first.previous(), until: last },
+            bytes: framed(records).into(),
+        })
+    }
+
+    /// The keys and values for consecutive records.
+    pub fn entries(records: &[Stored]) -> impl Iterator<Item = ([u8; 8], fjall::Slice)> {
+        let cut = |records, width: u64| {
+            <[Stored]>::chunk_by(records, move |last, _| last.position.0 % width != 0)
+        };
+        let blocks = cut(records, CELL).flat_map(move |cell| {
+            let average = cell.iter().map(|stored| stored.bytes.len()).sum::<usize>() / cell.len();
+            cut(cell, CELL.min(1 << (BLOCK_BYTES / average).max(1).ilog2()))
+        });
+        blocks.map(|records| {
+            let mut value = framed(records.iter());
+            value.push(records.len() as u8);
+            (Self::key(records[0].position), value.into())
+        })
     }
 
     pub fn key(first: Position) -> [u8; 8] {
         first.0.to_be_bytes()
-    }
-
-    pub fn to_entry(&self) -> ([u8; 8], fjall::Slice) {
-        let count = (self.span.until.0 - self.span.after.0) as u8;
-        (Self::key(self.span.after.next()), [&self.bytes[..], &[count]].concat().into())
     }
 
     pub fn from_entry(entry: fjall::Guard) -> Result<Self> {
@@ -69,15 +76,23 @@ impl Block {
         })
     }
 
-    /// The block that holds a position, or one before it if that is missing.
-    pub fn find(log: &fjall::Keyspace, position: Position) -> Result<Option<Self>> {
-        let cell = Self::key(Position(position.previous().0 / CELL * CELL + 1));
-        match log.get(cell)?.map(|value| Self::new(&cell, value)).transpose()? {
-            Some(block) if block.span.holds(position) => Ok(Some(block)),
-            _ => {
-                log.range(cell..=Self::key(position)).next_back().map(Self::from_entry).transpose()
+    /// The block that holds a position, or one before it if that is missing. `width` guesses how
+    /// many records that has, and is corrected.
+    pub fn find(
+        log: &fjall::Keyspace,
+        position: Position,
+        width: &mut u64,
+    ) -> Result<Option<Self>> {
+        let key = |width| Self::key(Position(position.previous().0 / width * width + 1));
+        for _ in 0..3 {
+            let guess = key(*width);
+            let block = log.get(guess)?.map(|value| Self::new(&guess, value)).transpose()?;
+            *width = block.as_ref().map_or(CELL, |block| block.span.len().next_power_of_two());
+            if block.as_ref().is_some_and(|block| block.span.holds(position)) {
+                return Ok(block);
             }
         }
+        log.range(key(CELL)..=Self::key(position)).next_back().map(Self::from_entry).transpose()
     }
 
     /// The blocks of a span that begins and ends with one.
@@ -100,7 +115,7 @@ impl Block {
         };
         places.clear();
         places.extend(frames(&self.bytes).map(place));
-        if places.len() as u64 == self.span.until.0 - self.span.after.0 {
+        if places.len() as u64 == self.span.len() {
             return Ok(());
         }
         Err(Error::Damaged(format!(

@@ -21,9 +21,6 @@ use crate::store::{Key, Term, missing};
 /// The weight at which a generation is written out.
 pub(super) const FULL: usize = 80 << 20;
 
-/// Records are packed into blocks this many at a time, so that they are in memory only once.
-const PACKED: u64 = 512;
-
 /// One group commit.
 #[derive(Default)]
 pub(super) struct Group {
@@ -144,12 +141,7 @@ impl Generation {
         after: Mark,
     ) -> Result<(Mark, Arc<Run>)> {
         let mut tables = data.log.start_ingestion()?;
-        for records in self.records.chunk_by(|last, _| last.position.0 % PACKED != 0) {
-            Block::pack(records.iter())
-                .iter()
-                .map(Block::to_entry)
-                .try_for_each(|(key, value)| tables.write(key, value))?;
-        }
+        Block::entries(&self.records).try_for_each(|(key, value)| tables.write(key, value))?;
         tables.finish()?;
         let mark = Mark { journal: after.journal + 1, head: self.head };
         let run = index.add(after.reach(), mark.reach(), &self.postings)?;

@@ -2,6 +2,7 @@
 
 mod block;
 mod directory;
+mod fetch;
 mod files;
 mod generation;
 mod haste;
@@ -17,10 +18,9 @@ mod tables;
 mod writer;
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
-use std::time::Instant;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -36,7 +36,7 @@ use self::haste::{Deadline, Haste};
 use self::memory::Memory;
 pub use self::repair::{Repair, repair};
 use self::search::Search;
-use self::writer::{QUICK_COMMIT, Request, Writer};
+use self::writer::{Request, SharedWriter, Writer};
 use super::{
     Batch, Commit, CommitError, DUMP_ENTRIES, Dump, Durable, Key, Opening, Page, Range, Scan,
     Store, Term, Turn,
@@ -50,10 +50,8 @@ struct Shared {
     head: watch::Sender<Head>,
     /// After a failed write, what is on disk is unknown until the store is opened again.
     failure: OnceLock<Error>,
-    /// Commits that have been queued and have not ended.
+    /// The callers of the commits that have been queued and have not ended.
     under_way: AtomicUsize,
-    /// See [`QUICK_COMMIT`].
-    is_lone_caller: AtomicBool,
 }
 
 impl Shared {
@@ -74,6 +72,7 @@ struct Inner {
     /// Readers hold this while they work, so that closing waits for them.
     disk: RwLock<Option<Arc<Disk>>>,
     queue: Mutex<Option<Queue>>,
+    writer: SharedWriter,
     haste: Haste,
 }
 
@@ -81,7 +80,7 @@ struct Queue {
     requests: mpsc::Sender<Request>,
     /// The end of the log once every request has been written.
     tip: Head,
-    writer: JoinHandle<()>,
+    thread: JoinHandle<()>,
 }
 
 impl Embedded {
@@ -99,15 +98,16 @@ impl Embedded {
                 head: watch::Sender::new(tip),
                 failure: OnceLock::new(),
                 under_way: AtomicUsize::new(0),
-                is_lone_caller: AtomicBool::new(false),
             });
-            let writer = Writer::new(disk.clone(), shared.clone(), journal)?;
-            let (requests, queued) = mpsc::channel();
+            let writer =
+                Arc::new(Mutex::new(Some(Writer::new(disk.clone(), shared.clone(), journal)?)));
+            let ((requests, queued), serving) = (mpsc::channel(), writer.clone());
             let thread = std::thread::Builder::new().name("bailiwick-writer".into());
-            let writer = thread.spawn(move || writer.run(&queued)).map_err(Error::store)?;
-            let queue = Mutex::new(Some(Queue { requests, tip, writer }));
+            let thread =
+                thread.spawn(move || Writer::run(&serving, &queued)).map_err(Error::store)?;
+            let queue = Mutex::new(Some(Queue { requests, tip, thread }));
             let disk = RwLock::new(Some(disk));
-            Ok(Self(Arc::new(Inner { shared, epoch, disk, queue, haste: Haste::new() })))
+            Ok(Self(Arc::new(Inner { shared, epoch, disk, queue, writer, haste: Haste::new() })))
         };
         joined(spawn_blocking(open).await)
     }
@@ -143,9 +143,11 @@ impl Inner {
         // Held throughout, so that a second caller also returns only once the files are closed.
         let mut disk = self.disk.write();
         let queue = self.queue.lock().take();
-        if let Some(Queue { requests, writer, .. }) = queue {
+        if let Some(Queue { requests, thread, .. }) = queue {
             drop(requests);
-            let _ = writer.join();
+            let _ = thread.join();
+            // In case it has panicked.
+            self.writer.lock().take();
         }
         // The memory can outlive the store, and its runs would keep the files open.
         self.shared.memory.write().runs.clear();
@@ -279,17 +281,28 @@ struct EmbeddedTurn {
 
 impl EmbeddedTurn {
     /// Hands the commit to the writer.
-    fn queue(&self, commit: Commit) -> Result<oneshot::Receiver<Result<(), CommitError>>> {
-        let mut queue = self.inner.queue.lock();
-        let queue = queue.as_mut().ok_or(Error::Closed)?;
+    fn queue(&self, mut commit: Commit) -> Result<oneshot::Receiver<Result<(), CommitError>>> {
+        commit.callers = commit.callers.max(1);
+        let mut locked = self.inner.queue.lock();
+        let queue = locked.as_mut().ok_or(Error::Closed)?;
         if queue.tip != self.head {
             return Err(Error::store("the head moved during a turn"));
         }
         let tip = commit.records.last().map_or(Ok(self.head), |last| last.head())?;
         let (done, durable) = oneshot::channel();
-        self.inner.shared.under_way.fetch_add(1, Ordering::AcqRel);
-        queue.requests.send(Request::Commit(commit, done)).map_err(|_| writer_gone())?;
+        let idle = self.inner.writer.try_lock();
+        let idle =
+            idle.filter(|writer| writer.as_ref().is_some_and(|writer| writer.is_quick(&commit)));
+        self.inner.shared.under_way.fetch_add(commit.callers, Ordering::AcqRel);
+        let request = Request::Commit(commit, done);
         queue.tip = tip;
+        match { idle }.as_deref_mut() {
+            Some(Some(writer)) => {
+                drop(locked);
+                writer.serve([request]);
+            }
+            _ => queue.requests.send(request).map_err(|_| writer_gone())?,
+        }
         Ok(durable)
     }
 }
@@ -305,18 +318,11 @@ impl Turn for EmbeddedTurn {
     }
 
     async fn commit(self: Box<Self>, commit: Commit) -> Durable {
-        let Shared { under_way, failure, is_lone_caller, .. } = &*self.inner.shared;
+        let Shared { under_way, failure, .. } = &*self.inner.shared;
         if commit.is_empty() && under_way.load(Ordering::Acquire) == 0 && failure.get().is_none() {
             return std::future::ready(Ok(())).boxed();
         }
-        let spin_until =
-            is_lone_caller.load(Ordering::Relaxed).then(|| Instant::now() + QUICK_COMMIT);
         let queued = self.queue(commit);
-        while queued.as_ref().is_ok_and(|done| done.is_empty())
-            && spin_until.is_some_and(|end| Instant::now() < end)
-        {
-            std::thread::yield_now();
-        }
         async move {
             let durable = queued.map_err(CommitError::NotWritten)?;
             durable.await.unwrap_or_else(|_| Err(CommitError::Unknown(writer_gone())))

@@ -1,20 +1,22 @@
-//! Answering a scan: from clauses to positions, and from positions to records.
+//! Answering a scan: from clauses to positions.
 
 use std::collections::binary_heap::{BinaryHeap, PeekMut};
-use std::ops::Range;
 
 use bytes::Bytes;
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
-use super::block::Block;
 use super::directory::Disk;
+use super::fetch::Blocks;
 use super::haste::Deadline;
 use super::memory::Memory;
 use super::postings::{Found, Posting};
 use crate::error::Result;
 use crate::raw::{Position, Span, Stored};
-use crate::store::{Clause, Kinds, Page, Scan, Term, missing};
+use crate::store::{Clause, Filling, Kinds, Page, Scan, Term};
+
+/// The most postings of a term that are read at first.
+const FIRST_READ: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(super) struct Search<'a> {
@@ -26,15 +28,26 @@ pub(super) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn page(self) -> Result<Page> {
-        let backwards = self.scan.backwards;
-        let mut blocks =
-            Blocks { search: self, current: None, places: Vec::new(), following: None, streak: 0 };
-        let Some(clauses) = &self.scan.clauses else {
-            let mut all = self.scan.positions();
-            return self
-                .scan
-                .fill(|| all.next().map(|position| blocks.record(position)).transpose());
-        };
+        let mut blocks = Blocks::new(self.disk, self.memory, self.deadline);
+        self.scan.fill(|page| {
+            let rest = match &self.scan.clauses {
+                Some(clauses) => self.walk(clauses, &mut blocks, page)?,
+                None => Some(self.scan.span),
+            };
+            rest.map_or(Ok(()), |rest| blocks.sweep(rest, self.scan.backwards, page))
+        })
+    }
+
+    /// Adds what the clauses list. If that is nearly every record, it returns the span that is left.
+    fn walk(
+        self,
+        clauses: &'a [Clause],
+        blocks: &mut Blocks<'_>,
+        page: &mut Filling<'_>,
+    ) -> Result<Option<Span>> {
+        /// So many records decide, and at most so many others may lie among them.
+        const SAMPLE: (usize, u64) = (128, 32);
+        let Scan { span, backwards, may_sweep, .. } = *self.scan;
         let mut walks: SmallVec<[_; 1]> =
             clauses.iter().map(|clause| Walk::new(self, clause)).collect();
         // The heap pops its largest entry, which must be the next in scan order.
@@ -43,22 +56,31 @@ impl<'a> Search<'a> {
         for (index, walk) in walks.iter_mut().enumerate() {
             heap.extend(walk.step()?.map(|step| (rank(step.position), step, index)));
         }
-        let mut last = None;
-        self.scan.fill(|| {
-            while let Some(mut first) = heap.peek_mut() {
-                let (_, Step { position, is_match }, index) = *first;
-                let copy = walks[index].copy.take();
-                match walks[index].step()? {
-                    Some(next) => *first = (rank(next.position), next, index),
-                    None => drop(PeekMut::pop(first)),
+        while let Some(mut first) = heap.peek_mut() {
+            let (_, Step { position, is_match }, index) = *first;
+            let copy = walks[index].copy.take();
+            if is_match && page.records.last().is_none_or(|last| last.position != position) {
+                let takes_more = match copy {
+                    Some(bytes) => page.add(Stored { position, bytes }),
+                    None => blocks.add(position, page)?,
+                };
+                if !takes_more {
+                    break;
                 }
-                if is_match && last.replace(position) != Some(position) {
-                    let copy = copy.map(|bytes| Ok(Stored { position, bytes }));
-                    return copy.unwrap_or_else(|| blocks.record(position)).map(Some);
+                let passed = page.records[0].position.0.abs_diff(position.0);
+                if may_sweep
+                    && page.records.len() == SAMPLE.0
+                    && passed < SAMPLE.0 as u64 + SAMPLE.1
+                {
+                    return Ok(Some(span.past(position, backwards)));
                 }
             }
-            Ok(None)
-        })
+            match walks[index].step()? {
+                Some(next) => *first = (rank(next.position), next, index),
+                None => drop(PeekMut::pop(first)),
+            }
+        }
+        Ok(None)
     }
 
     /// The first postings of a term in `span`. Fewer than `wanted` only if there are no more.
@@ -101,6 +123,8 @@ struct Walk<'a> {
     cursors: SmallVec<[Cursor; 1]>,
     /// The record of the last step, if that was a match and the index has a copy.
     copy: Option<Bytes>,
+    /// The cursor that goes first, since it gave the last copy.
+    lead: usize,
 }
 
 /// How far a walk has come. It has no match before here that it has not told.
@@ -119,28 +143,35 @@ struct Cursor {
 }
 
 impl Cursor {
-    /// Passes the copies before `rest`, of which the last may be the one at `position`.
+    /// Passes the copies before `position`, which is its next posting's, and gives the one there.
     #[inline]
-    fn copy(&mut self, position: Position, rest: Span) -> Option<Bytes> {
+    fn copy(&mut self, position: Position, rest: Span) -> Option<Stored> {
         while !rest.holds(self.copies.as_slice().first()?.position) {
-            if let Some(copy) = self.copies.next().filter(|copy| copy.position == position) {
-                return Some(copy.bytes);
-            }
+            self.copies.next();
         }
-        None
+        self.copies.as_slice().first().filter(|copy| copy.position == position)?;
+        self.copies.next()
     }
 }
 
 impl<'a> Walk<'a> {
     fn new(search: Search<'a>, clause: &'a Clause) -> Self {
-        let wanted = search.scan.limit.clamp(8, 256);
+        let wanted = search.scan.limit.clamp(8, FIRST_READ);
         let cursor =
             |_| Cursor { postings: <_>::default(), copies: <_>::default(), wanted, has_more: true };
         let cursors = clause.terms.iter().map(cursor).collect();
-        Self { search, clause, rest: clause.span.within(search.scan.span), cursors, copy: None }
+        Self {
+            search,
+            clause,
+            rest: clause.span.within(search.scan.span),
+            cursors,
+            copy: None,
+            lead: 0,
+        }
     }
 
-    /// Each term in turn skips to its next posting, until they all stand at the same one.
+    /// Each term in turn skips to its next posting, until they all stand at the same one. A copy of
+    /// the record saves asking the others.
     ///
     /// It pauses in a long stretch without a match. Otherwise each page that another clause fills
     /// would cross the whole stretch again.
@@ -149,16 +180,22 @@ impl<'a> Walk<'a> {
         const ROUNDS: usize = 256;
         let backwards = self.search.scan.backwards;
         let (mut candidate, mut agreeing) = (Position::ZERO, 0);
-        for index in (0..self.cursors.len()).cycle().take(ROUNDS * self.cursors.len()) {
+        for index in
+            (0..self.cursors.len()).cycle().skip(self.lead).take(ROUNDS * self.cursors.len())
+        {
             let Some(posting) = self.seek(index)? else { return Ok(None) };
             agreeing = if posting.position() == candidate { agreeing + 1 } else { 1 };
             candidate = posting.position();
             if !self.clause.kinds.admit(posting.kind()) {
                 self.rest = self.rest.past(candidate, backwards);
+            } else if let Some(copy) = self.cursors[index].copy(candidate, self.rest) {
+                self.rest = self.rest.past(candidate, backwards);
+                if self.cursors.len() == 1 || self.clause.lists(&copy.record()?) {
+                    (self.copy, self.lead) = (Some(copy.bytes), index);
+                    return Ok(Some(Step { position: candidate, is_match: true }));
+                }
             } else if agreeing == self.cursors.len() {
                 self.rest = self.rest.past(candidate, backwards);
-                self.copy =
-                    self.cursors.iter_mut().find_map(|cursor| cursor.copy(candidate, self.rest));
                 return Ok(Some(Step { position: candidate, is_match: true }));
             } else if backwards {
                 self.rest.until = candidate;
@@ -179,63 +216,20 @@ impl<'a> Walk<'a> {
                 None if !cursor.has_more || self.rest.is_empty() => return Ok(None),
                 None => {
                     let Clause { terms, kinds, .. } = self.clause;
-                    let found =
+                    let mut found =
                         self.search.postings(terms[index], kinds, self.rest, cursor.wanted)?;
                     cursor.has_more = found.is_enough();
-                    cursor.wanted = (cursor.wanted * 4).min(Scan::PAGE_RECORDS);
+                    // Among several terms, most of what is read is skipped.
+                    let most = if terms.len() == 1 { Scan::PAGE_RECORDS } else { FIRST_READ };
+                    cursor.wanted = (cursor.wanted * 4).min(most);
+                    // The last stays, to tell how far the read has come.
+                    let last = found.postings.pop();
+                    found.postings.retain(|posting| kinds.admit(posting.kind()));
+                    found.postings.extend(last);
                     (cursor.postings, cursor.copies) =
                         (found.postings.into_iter(), found.copies.into_iter());
                 }
             }
         }
-    }
-}
-
-/// Finds records by position, and keeps its place for those that lie close together.
-struct Blocks<'a> {
-    search: Search<'a>,
-    current: Option<Block>,
-    places: Vec<Range<usize>>,
-    /// The blocks on disk after the current one.
-    following: Option<fjall::Iter>,
-    streak: u32,
-}
-
-impl Blocks<'_> {
-    #[inline]
-    fn record(&mut self, position: Position) -> Result<Stored> {
-        let block = match &self.current {
-            Some(block) if block.span.holds(position) => block,
-            _ => {
-                if let Some(stored) = self.search.memory.read().record(position) {
-                    return Ok(stored);
-                }
-                self.search.deadline.check()?;
-                let block = self.find(position)?.filter(|block| block.span.holds(position));
-                let block = block.ok_or_else(|| missing(position))?;
-                block.locate(&mut self.places)?;
-                self.current.insert(block)
-            }
-        };
-        let place = self.places[(position.0 - block.span.after.0 - 1) as usize].clone();
-        Ok(Stored { position, bytes: block.bytes.slice(place) })
-    }
-
-    fn find(&mut self, position: Position) -> Result<Option<Block>> {
-        /// After this many blocks in a row, stepping is cheaper than finding each.
-        const STREAK: u32 = 4;
-        let (log, following) = (&self.search.disk.data.log, self.following.take());
-        let next = self.current.as_ref().map(|block| block.span.until.next());
-        let next = next.filter(|next| position.0.checked_sub(next.0).is_some_and(|gap| gap < 16));
-        self.streak = if next.is_some() { self.streak + 1 } else { 0 };
-        let Some(next) = next.filter(|_| self.streak >= STREAK) else {
-            return Block::find(log, position);
-        };
-        let blocks =
-            self.following.insert(following.unwrap_or_else(|| log.range(Block::key(next)..)));
-        blocks
-            .map(Block::from_entry)
-            .find(|block| block.as_ref().map_or(true, |block| block.span.until >= position))
-            .transpose()
     }
 }

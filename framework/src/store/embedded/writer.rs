@@ -1,10 +1,11 @@
-//! The thread that writes: group commit, then the memory, then the head.
+//! Group commit: the journal first, then the head and the memory.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::{JoinHandle, Thread};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::block::Block;
@@ -16,12 +17,19 @@ use super::index::Compactor;
 use super::journal::Journal;
 use super::{Shared, keyed};
 use crate::error::{Error, Result, guarded};
+use crate::raw::{Head, Stored};
 use crate::store::{Batch, Commit, CommitError, Swap};
 
-/// Waking a thread can cost a third of a quick sync. So while one caller sends commands back to
-/// back, and commits are this quick, neither it nor the writer goes to sleep between them.
-pub(super) const QUICK_COMMIT: Duration = Duration::from_micros(400);
-const SPIN: Duration = Duration::from_micros(50);
+/// Waking a thread and being woken cost a third of a quick sync. So while one caller sends small
+/// commits back to back, each within this time, it writes them on its own thread.
+const QUICK_COMMIT: Duration = Duration::from_micros(400);
+
+/// After a sync that took longer than this, the next waits half as long for the same callers to
+/// come back. Otherwise they would form two parties, which each wait through the other's sync.
+const SLOW_SYNC: Duration = Duration::from_micros(600);
+
+/// Empty once the store has closed.
+pub(super) type SharedWriter = Arc<Mutex<Option<Writer>>>;
 
 pub(super) enum Request {
     Commit(Commit, oneshot::Sender<Result<(), CommitError>>),
@@ -34,64 +42,99 @@ pub(super) struct Writer {
     journal: Journal,
     flush: Option<JoinHandle<()>>,
     compactor: Compactor,
+    /// When the last group was done.
+    idle: Instant,
+    /// How long its sync took.
+    sync_time: Duration,
+    /// How many callers were waiting then, with those that it answered.
+    callers: usize,
 }
 
 impl Writer {
     pub fn new(disk: Arc<Disk>, shared: Arc<Shared>, journal: Journal) -> Result<Self> {
         let compactor = Compactor::start(disk.clone(), shared.clone())?;
-        Ok(Self { disk, shared, journal, flush: None, compactor })
+        Ok(Self {
+            disk,
+            shared,
+            journal,
+            flush: None,
+            compactor,
+            idle: Instant::now(),
+            sync_time: Duration::ZERO,
+            callers: 0,
+        })
     }
 
-    pub fn run(mut self, requests: &mpsc::Receiver<Request>) {
-        loop {
-            let idle = Instant::now();
-            let tries = std::iter::repeat_with(|| {
-                requests.try_recv().inspect_err(|_| std::thread::yield_now())
-            });
-            let spin = || {
-                tries.take_while(|got| got.is_ok() || idle.elapsed() < SPIN).find_map(Result::ok)
-            };
-            let first = self.shared.is_lone_caller.load(Ordering::Relaxed).then(spin).flatten();
-            let Some(first) = first.or_else(|| requests.recv().ok()) else { break };
-            self.serve(std::iter::once(first).chain(requests.try_iter()), idle);
-            if let Err(error) = self.flush_if_due() {
-                self.shared.fail(error);
+    pub fn run(writer: &SharedWriter, requests: &mpsc::Receiver<Request>) {
+        for first in requests {
+            let Some(writer) = &mut *writer.lock() else { return };
+            let mut group = vec![first];
+            group.extend(std::iter::from_fn(|| requests.recv_timeout(writer.patience()).ok()));
+            writer.serve(group);
+            if let Err(error) = writer.flush_if_due() {
+                writer.shared.fail(error);
             }
         }
-        self.finish_flush();
+        writer.lock().take().into_iter().for_each(|mut writer| writer.finish_flush());
     }
 
-    fn serve(&mut self, requests: impl Iterator<Item = Request>, idle: Instant) {
+    /// How long to wait for more requests. See [`SLOW_SYNC`].
+    fn patience(&self) -> Duration {
+        let are_back = self.shared.under_way.load(Ordering::Acquire) >= self.callers;
+        if are_back || self.sync_time < SLOW_SYNC {
+            return Duration::ZERO;
+        }
+        (self.sync_time / 2).saturating_sub(self.idle.elapsed())
+    }
+
+    /// Whether the caller should serve this commit itself.
+    pub fn is_quick(&self, commit: &Commit) -> bool {
+        (self.callers, commit.callers) == (1, 1)
+            && commit.records.iter().map(|stored| stored.bytes.len()).sum::<usize>() < 16 << 10
+            && self.idle.elapsed() + self.sync_time < QUICK_COMMIT
+            && self.shared.under_way.load(Ordering::Acquire) == 0
+            && !self.is_full()
+    }
+
+    pub fn serve(&mut self, requests: impl IntoIterator<Item = Request>) {
         let (mut group, mut commits, mut writes) = (Group::default(), Vec::new(), Vec::new());
+        let mut answered = 0;
         for request in requests {
             match request {
                 Request::Commit(mut commit, done) => {
                     group
                         .state
                         .extend(commit.state.drain(..).map(|(key, value)| (key, Some(value))));
+                    answered += commit.callers;
                     commits.push((commit.records, done));
                 }
                 Request::Write(batch, done) => writes.push((self.admit(batch, &mut group), done)),
             }
         }
-        group.blocks = Block::pack(commits.iter().flat_map(|(records, _)| records));
+        group.blocks = Vec::from_iter(Block::join(commits.iter().flat_map(|(records, _)| records)));
+        let last = commits.iter().rev().find_map(|(records, _)| records.last());
         let result = match self.shared.failure.get() {
             Some(error) => Err(CommitError::NotWritten(error.clone())),
             // A commit that fails can still turn out to be stored.
-            None => {
-                self.commit(group).map_err(|error| CommitError::Unknown(self.shared.fail(error)))
-            }
+            None => self
+                .sync(&group, last)
+                .map_err(|error| CommitError::Unknown(self.shared.fail(error))),
         };
-        let is_last =
-            self.shared.under_way.fetch_sub(commits.len(), Ordering::AcqRel) == commits.len();
-        let is_lone = matches!(&commits[..], [(records, _)] if records.len() < 4);
-        self.shared
-            .is_lone_caller
-            .store(is_last && is_lone && idle.elapsed() < QUICK_COMMIT, Ordering::Relaxed);
+        // Readers wait for this lock, so callers can be on their way while the group is indexed.
+        let mut memory = self.shared.memory.write();
+        if let Ok(Some(head)) = result {
+            self.shared.head.send_replace(head);
+        }
+        self.callers = self.shared.under_way.fetch_sub(answered, Ordering::AcqRel);
+        let result = result.map(drop);
         commits.into_iter().for_each(|(_, done)| _ = done.send(result.clone()));
         writes.into_iter().for_each(|(is_admitted, done)| {
             _ = done.send(result.clone().map_err(Error::from).and(is_admitted));
         });
+        if let Ok(Err(error)) = result.map(|()| memory.fresh.add(group)) {
+            self.shared.fail(error);
+        }
+        self.idle = Instant::now();
     }
 
     /// Adds a batch to the group, unless its swap fails.
@@ -120,25 +163,25 @@ impl Writer {
         Ok(true)
     }
 
-    fn commit(&mut self, group: Group) -> Result<()> {
-        if group.is_empty() {
-            return Ok(());
+    /// Makes a group durable, and returns the head if that has moved.
+    fn sync(&mut self, group: &Group, last: Option<&Stored>) -> Result<Option<Head>> {
+        let head = last.map(Stored::head).transpose()?;
+        if !group.is_empty() {
+            let start = Instant::now();
+            self.journal
+                .append(head.map(|head| head.position), |body| group.write(body))
+                .map_err(io_failure(&self.disk.directory.path))?;
+            self.sync_time = start.elapsed();
         }
-        let last = group.blocks.last().map(|block| block.span.until);
-        self.journal
-            .append(last, |body| group.write(body))
-            .map_err(io_failure(&self.disk.directory.path))?;
-        let mut memory = self.shared.memory.write();
-        memory.fresh.add(group)?;
-        let head = memory.fresh.head;
-        drop(memory);
-        // Readers go no further than the head, so it moves last.
-        last.inspect(|_| _ = self.shared.head.send_replace(head));
-        Ok(())
+        Ok(head)
+    }
+
+    fn is_full(&self) -> bool {
+        self.shared.memory.read().fresh.weight >= FULL
     }
 
     fn flush_if_due(&mut self) -> Result<()> {
-        if self.shared.memory.read().fresh.weight < FULL {
+        if !self.is_full() {
             return Ok(());
         }
         // Waiting for the last flush bounds the memory when the disk is slow.

@@ -77,7 +77,12 @@ async fn search(link: &Link, scans: &[Scan]) -> Result<Vec<Result<Page>>> {
     find(link, scans, true, &mut found).await?;
     for (scan, positions) in scans.iter().zip(&mut found) {
         if scan.clauses.is_none() {
-            positions.extend(scan.positions().take(scan.limit).map(|position| position.0 as i64));
+            positions.extend(
+                scan.span
+                    .positions(scan.backwards)
+                    .take(scan.limit)
+                    .map(|position| position.0 as i64),
+            );
         }
         positions
             .sort_unstable_by_key(|position| if scan.backwards { -position } else { *position });
@@ -96,7 +101,7 @@ async fn search(link: &Link, scans: &[Scan]) -> Result<Vec<Result<Page>>> {
     let mut rows = &rows[..];
     let page = |(scan, positions): (&Scan, Vec<i64>)| {
         let own = rows.split_off(..positions.len()).unwrap_or_default();
-        let mut records = positions.iter().zip(own).map(|(position, row)| {
+        let records = positions.iter().zip(own).map(|(position, row)| {
             let position = Position(*position as u64);
             let bytes = row.get::<_, Option<&[u8]>>(0).ok_or_else(|| missing(position))?;
             let stored = Stored { position, bytes: Bytes::copy_from_slice(bytes) };
@@ -104,7 +109,7 @@ async fn search(link: &Link, scans: &[Scan]) -> Result<Vec<Result<Page>>> {
                 || Error::Damaged(format!("the event at position {position} fails its checksum"));
             (checksum(&stored) == row.get::<_, i64>(1)).then_some(stored).ok_or_else(altered)
         });
-        Scan { whole_appends: false, ..scan.clone() }.fill(|| records.next().transpose())
+        Scan { whole_appends: false, ..scan.clone() }.take(records)
     };
     Ok(scans.iter().zip(found).map(page).collect())
 }

@@ -141,7 +141,7 @@ impl Seen {
         if recent.back()?.position < span.until || (scan.clauses.is_some() && count > SHORT) {
             return None;
         }
-        let mut records = recent.range(first as usize..(first + count) as usize).cloned();
-        scan.fill(|| Ok(if scan.backwards { records.next_back() } else { records.next() })).ok()
+        let records = recent.range(first as usize..(first + count) as usize).cloned().map(Ok);
+        if scan.backwards { scan.take(records.rev()) } else { scan.take(records) }.ok()
     }
 }

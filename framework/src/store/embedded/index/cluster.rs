@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::super::block::Block;
 use super::run::{Builder, Run, entries};
 use crate::error::Result;
+use crate::raw::Stored;
 use crate::store::Term;
 
 /// A larger record fills much of a block of the log, so reading it there wastes little.
@@ -20,8 +21,28 @@ const DENSE: usize = 8;
 /// A record's copies take at most twice its size, and this.
 const ALLOWANCE: usize = 256;
 
-/// Gives `out` the lists of `run`, with copies. Where a record has too many tags for a copy under
-/// each, the longest lists get them.
+/// The terms that get a copy of a record. `length` gives that of a term's list, unless it is dense.
+///
+/// A tag that is alone with its key is likeliest to key a model, and a longer list gains more.
+/// The type's name gets what is left over.
+fn choose(stored: &Stored, length: impl Fn(Term) -> Option<usize>) -> Result<SmallVec<[Term; 2]>> {
+    if stored.bytes.len() > LARGEST {
+        return Ok(SmallVec::new());
+    }
+    let record = stored.record()?;
+    let tags: SmallVec<[_; 8]> = record.tags().collect();
+    let key = |tag| <[u8]>::split(tag, |byte| *byte == b':').next();
+    let by_key = tags.chunk_by(|a, b| key(a) == key(b));
+    let terms = by_key.flat_map(|tags| tags.iter().map(|tag| (tags.len(), Term::tag(tag))));
+    let mut ranked: SmallVec<[_; 8]> = terms
+        .chain([(usize::MAX, Term::name(record.name))])
+        .filter_map(|(crowd, term)| Some((crowd, Reverse(length(term)?), term)))
+        .collect();
+    ranked.sort_unstable();
+    Ok(ranked.iter().take(2 + ALLOWANCE / stored.bytes.len()).map(|(.., term)| *term).collect())
+}
+
+/// Gives `out` the lists of `run`, with copies.
 pub(super) fn fill(
     run: &Run,
     log: &Keyspace,
@@ -33,23 +54,14 @@ pub(super) fn fill(
     for (term, list) in &lists {
         *lengths.entry(*term).or_default() += entries(list).count();
     }
-    let dense = (span.until.0 - span.after.0) as usize / DENSE;
+    let dense = span.len() as usize / DENSE;
     let mut records = Vec::<(Bytes, SmallVec<[Term; 2]>)>::new();
     for block in Block::all(log, span) {
         proceed()?;
         for stored in block?.records() {
-            let mut terms = SmallVec::<[Term; 2]>::new();
-            if stored.bytes.len() <= LARGEST {
-                let length = |term: &Term| lengths.get(term).copied().unwrap_or_default();
-                terms.extend(
-                    stored.record()?.tags().map(Term::tag).filter(|term| length(term) <= dense),
-                );
-                let most = 2 + ALLOWANCE / stored.bytes.len();
-                if terms.len() > most {
-                    terms.sort_by_cached_key(|term| Reverse(length(term)));
-                    terms = terms[..most].into();
-                }
-            }
+            let terms = choose(&stored, |term| {
+                lengths.get(&term).copied().filter(|length| *length <= dense)
+            })?;
             records.push((if terms.is_empty() { Bytes::new() } else { stored.bytes }, terms));
         }
     }

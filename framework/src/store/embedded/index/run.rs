@@ -20,8 +20,8 @@ use crate::store::Term;
 
 /// Short lists share a page of up to this size, because the LSM tree's cost is per key.
 const PAGE_BYTES: usize = 3 << 10;
-/// A list goes on in another page once it has this size.
-const LIST_BYTES: usize = 32 << 10;
+/// A list goes on in another page once it has this size, or with copies the larger one.
+const LIST_BYTES: [usize; 2] = [6 << 10, 32 << 10];
 /// It sorts after the keys of the pages, which are their numbers.
 const ABOUT: [u8; 5] = [0xff; 5];
 
@@ -198,26 +198,26 @@ impl Builder<'_> {
 
     #[inline]
     pub fn add(&mut self, term: Term, posting: Posting, copy: &[u8]) -> Result<()> {
-        self.make_room(term, posting)?;
+        self.make_room(term, (posting, copy))?;
         put_item(&mut self.list, posting.0, copy);
         Ok(())
     }
 
     /// Adds what [`Run::lists`] gave.
     pub fn add_list(&mut self, term: Term, list: &[u8]) -> Result<()> {
-        self.make_room(term, entries(list).next().ok_or_else(malformed)?.0)?;
+        self.make_room(term, entries(list).next().ok_or_else(malformed)?)?;
         self.list.extend_from_slice(list);
         Ok(())
     }
 
     #[inline]
-    fn make_room(&mut self, term: Term, next: Posting) -> Result<()> {
+    fn make_room(&mut self, term: Term, (next, copy): (Posting, &[u8])) -> Result<()> {
         if self.term != Some(term) {
             self.end_list(Position::MAX)?;
             self.term = Some(term);
             self.about.filter.add(term);
             self.about.terms += 1;
-        } else if self.list.len() >= LIST_BYTES {
+        } else if self.list.len() >= LIST_BYTES[usize::from(!copy.is_empty())] {
             self.end_list(next.position().previous())?;
             self.end_page()?;
         }
