@@ -76,7 +76,7 @@ fn reads(criterion: &mut Criterion, runtime: &Runtime) {
         });
     }
     group.bench_function("catch-up", |bencher| {
-        let batches = || plain.subscribe::<Subscribed>(raw::Query::all());
+        let batches = || plain.subscribe(raw::Query::all()).of::<Subscribed>();
         bencher.iter(|| runtime.block_on(batches().any(async |batch| batch.unwrap().is_caught_up)));
     });
     group.bench_function("group of 8", |bencher| {

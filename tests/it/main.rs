@@ -9,6 +9,7 @@ mod directory;
 mod evolution;
 mod group;
 mod idempotency;
+mod layers;
 mod lifecycle;
 mod limits;
 mod needs;

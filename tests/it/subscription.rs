@@ -38,7 +38,7 @@ async fn history_passes_into_the_present_with_no_gap_and_no_repeat() {
             book(&writer, [(0, 1)]).await;
         }
     });
-    let mut all = app.subscribe::<Booked>(Query::all());
+    let mut all = app.subscribe(Query::all()).of::<Booked>();
     assert_eq!(positions_until(&mut all, 9300).await, Vec::from_iter(1..=9300));
 }
 
@@ -46,12 +46,12 @@ async fn history_passes_into_the_present_with_no_gap_and_no_repeat() {
 async fn it_starts_anywhere_and_says_when_it_has_caught_up() {
     let place = Place::new();
     let app = place.open(bank()).await;
-    let empty = soon(app.subscribe::<Booked>(Query::all()).next()).await.unwrap().unwrap();
+    let empty = soon(app.subscribe(Query::all()).of::<Booked>().next()).await.unwrap().unwrap();
     assert_eq!((empty.events.len(), empty.position, empty.is_caught_up), (0, Position::ZERO, true));
 
     book(&app, [(0, 1), (0, 2), (1, 3)]).await;
-    let mut from_now = app.subscribe::<Booked>(Query::all()).from_now().await.unwrap();
-    let mut after_one = app.subscribe_raw(Query::tag(&A)).after(Position(1));
+    let mut from_now = app.subscribe(Query::all()).of::<Booked>().from_now().await.unwrap();
+    let mut after_one = app.subscribe(Query::tag(&A)).after(Position(1));
     book(&app, [(0, 4)]).await;
     assert_eq!(positions_until(&mut from_now, 4).await, [4]);
     assert_eq!(positions_until(&mut after_one, 4).await, [2, 4]);
@@ -63,7 +63,7 @@ async fn it_starts_anywhere_and_says_when_it_has_caught_up() {
         [0; 0],
         "the cursor moves although nothing matches"
     );
-    let beyond = soon(app.subscribe_raw(Query::all()).after(Position(6)).next()).await.unwrap();
+    let beyond = soon(app.subscribe(Query::all()).after(Position(6)).next()).await.unwrap();
     assert_mentions(beyond.unwrap_err(), &["past the head"]);
 }
 
@@ -72,7 +72,7 @@ async fn the_only_event_of_a_new_tag_arrives_while_it_is_being_subscribed_to() {
     let place = Place::new();
     let app = place.open(bank()).await;
     for account in 0..1000 {
-        let mut subscription = app.subscribe::<Booked>(Query::tag(&Account(account)));
+        let mut subscription = app.subscribe(Query::tag(&Account(account))).of::<Booked>();
         let append = tokio::spawn(app.execute(Book(Account(account), 1)).into_future());
         assert_eq!(
             positions_until(&mut subscription, u64::from(account) + 1).await,
@@ -87,8 +87,7 @@ async fn a_stalled_subscriber_holds_up_nobody_and_later_gets_everything() {
     const EVENTS: u64 = 30_000;
     let place = Place::new();
     let app = place.open(App::builder()).await;
-    let (mut stalled, mut brisk) =
-        (app.subscribe_raw(Query::all()), app.subscribe_raw(Query::all()));
+    let (mut stalled, mut brisk) = (app.subscribe(Query::all()), app.subscribe(Query::all()));
     soon(stalled.next()).await.unwrap().unwrap();
     let brisk = tokio::spawn(async move { positions_until(&mut brisk, EVENTS).await });
     for _ in 0..EVENTS / 100 {
@@ -144,7 +143,7 @@ async fn a_stuck_handler_is_named_at_shutdown_and_its_cursor_is_not_ahead_of_its
     let status = &app.status().await.unwrap().handlers[0];
     assert_eq!((&*status.name, status.position, status.lag), ("mirror", Position(10), 991));
 
-    let mut idle = app.subscribe::<Booked>(Query::tag(&B));
+    let mut idle = app.subscribe(Query::tag(&B)).of::<Booked>();
     soon(idle.next()).await.unwrap().unwrap();
     let stopped = soon(app.shutdown()).await;
     assert!(
@@ -167,7 +166,7 @@ struct Outside(Arc<Mutex<(i64, Position, u32)>>);
 impl Handler for Outside {
     type Event = Booked;
 
-    fn select(&self) -> Query {
+    fn query(&self) -> Query {
         Query::tag(&A)
     }
 

@@ -90,7 +90,7 @@ async fn measure(directory: &Path, events: u64, population: Population) -> Resul
     .await?;
     // The keys in use are as many at every size, as in a service whose history grows.
     let load = Load { duration: std::time::Duration::MAX, ..Load::new(64, Population::SPREAD) };
-    let mut stalled = app.subscribe::<Subscribed>(raw::Query::all());
+    let mut stalled = app.subscribe(raw::Query::all()).of::<Subscribed>();
     stalled.next().await.transpose()?;
     timed("spread-64 from a cold cache", load.decisions, load.execute(&app)).await?;
     timed(

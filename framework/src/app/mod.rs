@@ -26,7 +26,7 @@ use self::supervisor::Supervisor;
 pub use self::view::{View, Views};
 use crate::decision::{Append, Decider, Desk, Evolve};
 use crate::error::{Error, Result};
-use crate::event::{Appendable, Event, Selection};
+use crate::event::{Appendable, Event};
 use crate::log::Log;
 use crate::projection::{Projection, Projector, Served};
 use crate::raw::{self, Condition, Known, Position};
@@ -98,14 +98,9 @@ impl App {
         Views::new(self)
     }
 
-    /// Follows the events of the set `E` that match a query, from the start of the log.
-    pub fn subscribe<E: Event>(&self, query: raw::Query) -> Subscription<E> {
-        Subscription::new(self.0.hub.clone(), Selection::typed(query))
-    }
-
-    /// Follows the events that match a query, without decoding them.
-    pub fn subscribe_raw(&self, query: raw::Query) -> Subscription<raw::Event> {
-        Subscription::new(self.0.hub.clone(), Selection::raw(query))
+    /// Follows the events that match a query, upcast, from the start of the log.
+    pub fn subscribe(&self, query: raw::Query) -> Subscription {
+        Subscription::new(self.0.hub.clone(), query)
     }
 
     /// Joins a group that was given to [`Builder::group`] with the same event type.

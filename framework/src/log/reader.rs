@@ -50,9 +50,10 @@ impl Reader {
         self
     }
 
-    /// Starts with a page of this size, for a caller that may stop early.
+    /// Starts with a page of this size, for a caller that may stop early. Pages can then end inside
+    /// an append.
     pub fn expecting(mut self, records: usize) -> Self {
-        self.scan.limit = records.clamp(1, self.largest);
+        (self.scan.limit, self.scan.whole_appends) = (records.clamp(1, self.largest), false);
         self
     }
 
@@ -84,9 +85,11 @@ impl Reader {
         if self.scan.clauses.as_ref().is_some_and(|clauses| clauses.len() > 1) {
             self.horizon = (self.scan.span.len() - rest.len()).saturating_mul(16);
         }
-        let is_largest = self.scan.limit == Scan::PAGE_RECORDS;
+        let most = fitting(&records);
+        let is_largest =
+            self.largest == Scan::PAGE_RECORDS && self.scan.limit >= most.min(self.largest) / 2;
         (self.scan.span, self.scan.is_long) = (rest, true);
-        self.scan.limit = (self.scan.limit * 8).min(self.largest);
+        self.scan.limit = (self.scan.limit * 8).min(self.largest).min(most);
         if is_largest && !rest.is_empty() {
             // One poll hands the read to another thread. A task of its own would wait for this one's.
             let ahead = maybe_done(self.read().boxed());
@@ -107,19 +110,26 @@ impl Reader {
             }
             page.rest = Span { after: page.rest.after.min(near.until), ..scan.span };
             let last = match page.records.last() {
-                _ if page.rest.is_empty() => return Ok(page),
+                _ if page.rest.is_empty() || !scan.whole_appends => return Ok(page),
                 Some(last) if last.position == page.rest.after => last.clone(),
                 _ => store.record(page.rest.after).await?,
             };
             let end = last.append_end()?.min(scan.span.until);
             while page.rest.after < end {
                 let span = Span { until: end, ..page.rest };
-                let more =
-                    store.read(Scan { span, limit: Scan::PAGE_RECORDS, ..scan.clone() }).await?;
+                let limit = fitting(&page.records);
+                let more = store.read(Scan { span, limit, ..scan.clone() }).await?;
                 page.records.extend(more.records);
                 page.rest.after = more.rest.after;
             }
             Ok(page)
         }
     }
+}
+
+/// How many such records fill a page. A store would search for all that it is asked for.
+fn fitting(records: &[Stored]) -> usize {
+    let bytes: usize = records.iter().map(|stored| stored.bytes.len()).sum();
+    let fitting = (Scan::PAGE_BYTES * records.len()).checked_div(bytes);
+    fitting.map_or(Scan::PAGE_RECORDS, |fitting| Scan::PAGE_RECORDS.min(fitting + 1))
 }

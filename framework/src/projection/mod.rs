@@ -56,7 +56,7 @@ pub trait Projection:
     /// What it is stored under, and what operators call it.
     const NAME: &'static str;
     /// Change this whenever `keys` or `step` would give another result, and it is rebuilt. A change
-    /// of its state's shape, its events, their upcasters or `select` is noticed without that.
+    /// of its state's shape, its events, their upcasters or `query` is noticed without that.
     const VERSION: u32 = 1;
     /// The event types that it folds: one, or an enum of them.
     type Event: Event;
@@ -64,7 +64,7 @@ pub trait Projection:
     type Key: Clone + Serialize + DeserializeOwned + Send + Sync + 'static;
 
     /// Narrows its events, by tags for example. By default it gets every event of its types.
-    fn select() -> Query {
+    fn query() -> Query {
         Query::all()
     }
 

@@ -93,7 +93,7 @@ impl<P: Projection> Registered for Served<P> {
 impl<P: Projection> Served<P> {
     pub fn start(log: &Arc<Log>) -> Result<(Arc<dyn Registered>, Recipe)> {
         check_name(P::NAME)?;
-        let query = Selection::<P::Event>::typed(P::select()).checked(&log.types)?.query;
+        let query = Selection::<P::Event>::typed(P::query()).checked(&log.types)?.query;
         let fingerprint = canonical::digest(&(
             P::VERSION,
             log.fingerprint(&query, &EventSet::of::<P::Event>())?,

@@ -9,9 +9,9 @@ use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 
 use super::hub::{Hub, Listener};
 use crate::error::{Error, Result};
-use crate::event::Selection;
+use crate::event::{Event, Selection};
 use crate::log::Reader;
-use crate::raw::{Position, Recorded, Span};
+use crate::raw::{self, Position, Query, Recorded, Span};
 
 /// The next stretch of the log. It never ends inside an append.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -100,18 +100,26 @@ impl<E> Follower<E> {
 /// It reads only as it is polled, so a slow subscriber holds up nobody and misses nothing. It ends
 /// only after an error, such as [`Error::Closed`]; subscribe again after your last position.
 #[must_use = "nothing happens until this is polled"]
-pub struct Subscription<E> {
+pub struct Subscription<E = raw::Event> {
     hub: Arc<Hub>,
     selection: Selection<E>,
     after: Position,
     started: Option<BoxStream<'static, Result<Batch<E>>>>,
 }
 
-impl<E: Send + 'static> Subscription<E> {
-    pub(crate) fn new(hub: Arc<Hub>, selection: Selection<E>) -> Self {
-        Self { hub, selection, after: Position::ZERO, started: None }
+impl Subscription {
+    pub(crate) fn new(hub: Arc<Hub>, query: Query) -> Self {
+        Self { hub, selection: Selection::raw(query), after: Position::ZERO, started: None }
     }
 
+    /// Keeps only the events of the set `E`, and decodes them.
+    pub fn of<E: Event>(self) -> Subscription<E> {
+        let Self { hub, selection, after, .. } = self;
+        Subscription { hub, selection: Selection::typed(selection.query), after, started: None }
+    }
+}
+
+impl<E: Send + 'static> Subscription<E> {
     /// Starts after a position or a receipt, instead of at the start of the log.
     pub fn after(self, position: impl Into<Position>) -> Self {
         Self { after: position.into(), started: None, ..self }

@@ -32,7 +32,7 @@ pub trait Handler: Send + 'static {
     type Event: Event;
 
     /// Narrows its events, by tags for example.
-    fn select(&self) -> Query {
+    fn query(&self) -> Query {
         Query::all()
     }
 
@@ -96,7 +96,7 @@ pub(crate) fn start_handler<H: Handler>(
     handler: H,
 ) -> Result<Recipe> {
     check_name(&name)?;
-    let selection = Selection::typed(handler.select()).checked(&hub.log.types)?;
+    let selection = Selection::typed(handler.query()).checked(&hub.log.types)?;
     let (title, hub, handler) = (format!("handler `{name}`"), hub.clone(), Mutex::new(handler));
     let runner =
         Arc::new(Runner { name, hub, selection, handler, stopping: CancellationToken::new() });

@@ -46,7 +46,7 @@ impl Scenario {
 
     fn project<P: Projection>(&mut self) -> Result<Rows<P>> {
         let types = self.types_with(Schema::reading(EventSet::of::<P::Event>()))?;
-        let query = Selection::<P::Event>::typed(P::select()).checked(&types)?.query;
+        let query = Selection::<P::Event>::typed(P::query()).checked(&types)?.query;
         let mut rows = Rows::new(true);
         for stored in &self.records {
             let stopped = |cause: Error| Error::Stopped {

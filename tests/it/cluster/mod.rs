@@ -84,7 +84,7 @@ async fn background_work_runs_on_one_node_is_read_on_all_and_moves() {
     assert_views_equal_the_log(&one).await;
 
     let [two] = nodes(&server.url(), |_| builder(1)).await;
-    let mut subscription = two.subscribe::<Booked>(raw::Query::tag(&B));
+    let mut subscription = two.subscribe(raw::Query::tag(&B)).of::<Booked>();
     soon(subscription.next()).await.unwrap().unwrap();
     book(&one, [(1, 2)]).await;
     assert_eq!(soon(subscription.next()).await.unwrap().unwrap().events[0].0.amount, 2);
@@ -142,7 +142,7 @@ async fn an_old_node_stops_at_events_that_it_would_overlook() {
     let server = Server::new();
     let [old] = nodes(&server.url(), |_| bank()).await;
     old.execute(Book(A, 100)).await.unwrap();
-    let mut subscription = old.subscribe::<Booked>(raw::Query::all());
+    let mut subscription = old.subscribe(raw::Query::all()).of::<Booked>();
     tokio::spawn(async move {
         while let Some(batch) = subscription.next().await {
             HAS_SUBSCRIBER_STOPPED.store(matches!(batch, Err(Error::Schema(_))), Ordering::Relaxed);
@@ -166,7 +166,7 @@ async fn a_new_release_takes_over_a_projection_and_a_group_that_it_has_changed()
     sums!(Doubled, "sales", 2, |event| Ok(2 * event.amount));
     let (server, jobs) = (Server::new(), || Group::<Booked>::new("jobs"));
     let [old] = nodes(&server.url(), |_| {
-        bank().projection::<Sum>().group(jobs().select(raw::Query::tag(&A)))
+        bank().projection::<Sum>().group(jobs().query(raw::Query::tag(&A)))
     })
     .await;
     current::<Sum>(&old, &B).await;

@@ -143,7 +143,8 @@ async fn an_event_that_cannot_be_decoded_is_named_by_every_reader() {
     assert_eq!(stopped::<Total>(&app, &()).await.0, 2);
 
     let batches: Vec<_> =
-        soon(futures_util::StreamExt::collect(app.subscribe::<Counted>(raw::Query::all()))).await;
+        soon(futures_util::StreamExt::collect(app.subscribe(raw::Query::all()).of::<Counted>()))
+            .await;
     assert!(
         matches!(
             &batches[..],

@@ -88,7 +88,7 @@ async fn one_state_joins_several_tags_in_log_order() {
         type Event = Booked;
         type Key = ();
 
-        fn select() -> raw::Query {
+        fn query() -> raw::Query {
             raw::Query::tag(&B).or(raw::Query::tag(&A))
         }
 

@@ -99,9 +99,10 @@ async fn a_changed_upcaster_rebuilds_and_reaches_every_reader() {
         let app = place.open(App::builder().schema(schema).projection::<Sum>()).await;
         until(async || current::<Sum>(&app, &B).await == Sum(5 * factor)).await;
 
-        let batch =
-            soon(futures_util::StreamExt::next(&mut app.subscribe::<Booked>(raw::Query::tag(&B))))
-                .await;
+        let batch = soon(futures_util::StreamExt::next(
+            &mut app.subscribe(raw::Query::tag(&B)).of::<Booked>(),
+        ))
+        .await;
         assert_eq!(batch.unwrap().unwrap().events[0].0, Booked { account: B, amount: 5 * factor });
         app.shutdown().await.unwrap();
     }

@@ -51,7 +51,8 @@ pub fn idle_subscribers(bench: &Bench) -> Result<Row> {
     against_spread_64(bench, "decisions/s", &|| {
         bench.with_app(school::builder(), async |app| {
             let follow = |course| {
-                app.subscribe::<Subscribed>(raw::Query::tag(&CourseId(course)))
+                app.subscribe(raw::Query::tag(&CourseId(course)))
+                    .of::<Subscribed>()
                     .for_each(async |_| ())
             };
             let _subscribers: JoinSet<_> =

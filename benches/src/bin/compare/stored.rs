@@ -87,8 +87,11 @@ pub fn catch_up(bench: &Bench) -> Result<Row> {
     let ((app, _ours), (tephra, _theirs)) =
         (ours(bench, history(), school::builder())?, peer(bench)?);
     let ours = async || {
-        let (start, mut audit, mut batches) =
-            (Instant::now(), Audit::new(Population::LARGE), app.subscribe(raw::Query::all()));
+        let (start, mut audit, mut batches) = (
+            Instant::now(),
+            Audit::new(Population::LARGE),
+            app.subscribe(raw::Query::all()).of::<Subscribed>(),
+        );
         while let Some(batch) = batches.try_next().await? {
             batch.events.iter().try_for_each(|(event, _)| audit.event(event))?;
             if batch.is_caught_up {

@@ -142,7 +142,7 @@ impl Column {
         )
         .await?;
         self.each("subscribe: a tag's history", async |it| {
-            app.subscribe::<Shop>(Query::tag(&it.customer)).next().await.transpose()
+            app.subscribe(Query::tag(&it.customer)).of::<Shop>().next().await.transpose()
         })
         .await?;
         self.each("json", async |it| app.json(somewhere(&it)).await).await?;

@@ -101,7 +101,7 @@ pub enum BudgetTouched {
 /// The events of the reaction that warns. An import asks once for each project, not for each row.
 pub fn budget_watch() -> Group<BudgetTouched> {
     let events = raw::Query::tag(&Source::Hand).or(raw::Query::types(["BudgetSet"]));
-    Group::new("budget-warnings").select(events)
+    Group::new("budget-warnings").query(events)
 }
 
 impl WarnOfBudget {

@@ -57,7 +57,7 @@ impl<E: Event> Group<E> {
     }
 
     /// Narrows its events, by tags for example.
-    pub fn select(self, query: Query) -> Self {
+    pub fn query(self, query: Query) -> Self {
         Self { query, ..self }
     }
 

@@ -19,7 +19,7 @@ use crate::raw::{Position, Span};
 use crate::store::Term;
 
 /// Short lists share a page of up to this size, because the LSM tree's cost is per key.
-const PAGE_BYTES: usize = 3 << 10;
+const PAGE_BYTES: usize = 8 << 10;
 /// A list goes on in another page once it has this size, or with copies the larger one.
 const LIST_BYTES: [usize; 2] = [6 << 10, 32 << 10];
 /// It sorts after the keys of the pages, which are their numbers.
