@@ -81,9 +81,10 @@ pub use projection::Projection;
 pub use raw::{EventId, Known, Position, Recorded};
 pub use subscription::{Batch, Consumer, Delivery, Group, Handler, Timer, async_trait};
 
-/// What the methods of [`App`] return: calls that take options, and run when they are awaited.
+/// The types in the signatures of [`App`]'s methods. A call takes options, and runs when it is
+/// awaited or, as a stream, polled.
 pub mod call {
-    pub use crate::app::{Execute, Read, ReadModel, View, Views};
+    pub use crate::app::{Execute, ModelRead, Read, View, Views};
     pub use crate::decision::Append;
     pub use crate::event::Appendable;
     pub use crate::projection::Prefix;

@@ -12,7 +12,7 @@ pub enum Limit {
     EventBytes,
     /// Bytes in a tag, key and value together, or in a projection's key: 1,024.
     TagBytes,
-    /// Tags on one event: 1,024.
+    /// Tags on one event, or in one item of a query: 1,024.
     TagsPerEvent,
     /// Events in one append: 10,000.
     EventsPerAppend,
@@ -47,7 +47,7 @@ impl fmt::Display for Limit {
         f.write_str(match self {
             Self::EventBytes => "bytes in an event",
             Self::TagBytes => "bytes in a tag or a projection's key",
-            Self::TagsPerEvent => "tags on an event",
+            Self::TagsPerEvent => "tags on an event or a query's item",
             Self::EventsPerAppend => "events in an append",
             Self::AppendBytes => "bytes in an append",
             Self::ModelsPerDecision => "models in a decision or items in a query",

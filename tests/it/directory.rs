@@ -6,11 +6,11 @@ use std::process::Command;
 use std::{env, fs};
 
 use bailiwick::raw::Event;
-use bailiwick::{Error, ExecuteError};
+use bailiwick::{App, Error, ExecuteError};
 
-use crate::support::bank::{A, Book, balance, bank};
-use crate::support::log::head;
-use crate::support::{Place, assert_mentions, failure};
+use crate::support::bank::{A, Account, Book, Booked, balance, bank};
+use crate::support::log::{head, outgrow_memory};
+use crate::support::{Place, assert_mentions, failure, until};
 
 #[tokio::test]
 async fn a_directory_is_open_once_until_its_last_handle_is_dropped() {
@@ -122,4 +122,45 @@ async fn a_commit_that_fails_half_way_is_absent_and_spares_earlier_ones() {
     app.append(filler(), None).idempotency_key("large").await.unwrap();
     app.shutdown().await.unwrap();
     assert_eq!(head(&place.open(bank()).await).await, 5);
+}
+
+/// Returns once a flush has begun, whose run takes a while to cluster.
+async fn add_a_run(app: &App) {
+    for _ in 0..5 {
+        app.append((0..10_000).map(|n| Booked { account: Account(n), amount: 1 }), None)
+            .await
+            .unwrap();
+    }
+    outgrow_memory(app).await;
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn compaction_survives_a_shutdown_and_gives_its_space_back() {
+    let place = Place::directory();
+    let keyspaces = Path::new(&place.location).join("bailiwick.index/keyspaces");
+    let count = || keyspaces.read_dir().unwrap().count();
+    let app = place.open(bank()).await;
+    let empty = count();
+    add_a_run(&app).await;
+    // One is the new run, and one its replacement.
+    until(async || count() == empty + 2 || !app.status().await.unwrap().is_compacting).await;
+    app.shutdown().await.unwrap();
+
+    let app = place.open(bank()).await;
+    until(async || !app.status().await.unwrap().is_compacting).await;
+    let held = || {
+        let files = fs::read_dir("/proc/self/fd").unwrap().flatten().map(|file| file.path());
+        let is_deleted = |file: &PathBuf| {
+            fs::read_link(file).is_ok_and(|path| path.starts_with(&keyspaces) && !path.exists())
+        };
+        files.filter(is_deleted).flat_map(fs::metadata).map(|file| file.len()).sum::<u64>()
+    };
+    until(async || held() == 0).await;
+    app.shutdown().await.unwrap();
+
+    // A rebuilt index would have to be clustered again.
+    let app = place.open(bank()).await;
+    assert!(!app.status().await.unwrap().is_compacting);
+    assert_eq!(balance(&app, A).await, 5);
 }

@@ -50,7 +50,7 @@ async fn it_starts_anywhere_and_says_when_it_has_caught_up() {
     assert_eq!((empty.events.len(), empty.position, empty.is_caught_up), (0, Position::ZERO, true));
 
     book(&app, [(0, 1), (0, 2), (1, 3)]).await;
-    let mut from_now = app.subscribe(Query::all()).of::<Booked>().from_now().await.unwrap();
+    let mut from_now = app.subscribe(Query::all()).of::<Booked>().after(app.head().await.unwrap());
     let mut after_one = app.subscribe(Query::tag(&A)).after(Position(1));
     book(&app, [(0, 4)]).await;
     assert_eq!(positions_until(&mut from_now, 4).await, [4]);

@@ -23,7 +23,7 @@ fn steps_chain_and_see_only_their_own_tags() {
 fn the_clock_and_the_user_reach_the_fold() {
     let deposit = |scenario: Scenario| scenario.when(Book(A, 1)).then_accepted();
     let scenario = deposit(deposit(Scenario::new().at(second(5))).user("u1"));
-    let seen = deposit(scenario.later(SignedDuration::from_secs(1))).model::<Balance>(&A).seen;
+    let seen = deposit(scenario.advance(SignedDuration::from_secs(1))).model::<Balance>(&A).seen;
     let seen: Vec<_> = seen.iter().map(|recorded| (recorded.time(), recorded.user())).collect();
     let next = second(5) + SignedDuration::from_nanos(1);
     assert_eq!(seen, [(second(5), None), (next, Some("u1")), (second(6), Some("u1"))]);

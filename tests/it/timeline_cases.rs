@@ -170,7 +170,7 @@ impl<const OVERRIDES: bool> World<OVERRIDES> {
                 // The file's grain is a day, and it writes both kinds of absence as null.
                 let revisions = timeline(key).history(*effective).into_iter();
                 let days: BTreeMap<_, _> = revisions
-                    .map(|it| (Offset::UTC.to_datetime(it.recorded).date(), it.state.present()))
+                    .map(|it| (Offset::UTC.to_datetime(it.time).date(), it.state.present()))
                     .collect();
                 let mut last = &None;
                 let changed =
@@ -189,7 +189,7 @@ impl<const OVERRIDES: bool> World<OVERRIDES> {
                 timeline(key).phases().iter().map(|it| json!([it.from, it.value])).collect()
             }
             Ask::Anomalies { key } => {
-                timeline(key).anomalies().iter().map(|it| json!(it.event.position())).collect()
+                timeline(key).anomalies().iter().map(|it| json!(it.id.position())).collect()
             }
         }
     }

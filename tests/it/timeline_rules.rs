@@ -180,11 +180,11 @@ impl Naive<'_> {
                 let hidden = over.iter().any(|it| matches!(it.verb, Verb::Set | Verb::Delete));
                 if cover.from == from && applied.contains(&cover.index) && !hidden {
                     let value = self.fold(&[up_to, &over].concat()).0;
-                    phases.push(Phase { from, value, event: Some(id(cover.index)) });
+                    phases.push(Phase { from, value, id: Some(id(cover.index)) });
                 }
             }
             if phases.len() == count && from > 0 && value != self.value(from - 1) {
-                phases.push(Phase { from, value, event: None });
+                phases.push(Phase { from, value, id: None });
             }
         }
         phases
@@ -247,7 +247,7 @@ fn compare<const O: bool>(timeline: &Timeline<Fact<O>>, naive: Naive<'_>, range:
     }
     assert_eq!(timeline.phases(), naive.phases());
 
-    let anomalies = timeline.anomalies().into_iter().map(|it| (it.event, it.kind));
+    let anomalies = timeline.anomalies().into_iter().map(|it| (it.id, it.kind));
     assert_eq!(anomalies.collect::<Vec<_>>(), naive.anomalies());
 
     let mut history: Vec<_> = (0..=naive.log.len())

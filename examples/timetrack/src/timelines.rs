@@ -114,7 +114,7 @@ impl<C: Dated<Key = K>, K: Key> Amendment<K, C> {
 impl<C: Dated> Proposal<C> {
     /// A change that would do nothing, such as a raise after leaving, with its date.
     pub fn idle_change(&self) -> Option<(&C, Date)> {
-        let change = self.timeline.change(self.timeline.anomalies().first()?.event)?;
+        let change = self.timeline.change(self.timeline.anomalies().first()?.id)?;
         Some((change, change.effective()?))
     }
 }

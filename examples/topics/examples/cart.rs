@@ -130,10 +130,10 @@ mod tests {
     fn an_old_price_holds_for_ten_minutes() {
         Scenario::new()
             .given([price(TEA, 300), price(TEA, 350)])
-            .later(SignedDuration::from_mins(9))
+            .advance(SignedDuration::from_mins(9))
             .when(order(&[(TEA, 300)]))
             .then([Ordered { lines: vec![Line { product: TEA, cents: 300 }] }])
-            .later(SignedDuration::from_mins(1))
+            .advance(SignedDuration::from_mins(1))
             .when(order(&[(TEA, 300)]))
             .then_refused(WrongPrice(TEA))
             .when(order(&[(TEA, 350)]))

@@ -141,7 +141,7 @@ mod tests {
 
     #[test]
     fn a_token_expires() {
-        two_requests().later(VALID_FOR).when(confirm(U1, "t1")).then_refused(Refusal::Expired);
+        two_requests().advance(VALID_FOR).when(confirm(U1, "t1")).then_refused(Refusal::Expired);
     }
 
     #[test]

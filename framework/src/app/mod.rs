@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 pub use self::builder::Builder;
 pub use self::execute::Execute;
-pub use self::model::ReadModel;
+pub use self::model::ModelRead;
 use self::monitor::Monitor;
 #[cfg(feature = "console")]
 pub(crate) use self::monitor::{SAMPLE_PERIOD, SAMPLES};
@@ -84,8 +84,8 @@ impl App {
     }
 
     /// Reads a model without deciding. Await it for a copy that is current.
-    pub fn model<M: Evolve + Clone>(&self, key: &M::Key) -> ReadModel<M> {
-        ReadModel::new(self, key.clone())
+    pub fn model<M: Evolve + Clone>(&self, key: &M::Key) -> ModelRead<M> {
+        ModelRead::new(self, key.clone())
     }
 
     /// Reads one state of a projection. Await it for a copy.

@@ -12,13 +12,13 @@ use crate::raw::Known;
 
 /// A call of [`App::model`].
 #[must_use = "nothing happens until this is awaited"]
-pub struct ReadModel<M: Evolve> {
+pub struct ModelRead<M: Evolve> {
     app: App,
     key: M::Key,
     known: Option<Known>,
 }
 
-impl<M: Evolve> ReadModel<M> {
+impl<M: Evolve> ModelRead<M> {
     pub(super) fn new(app: &App, key: M::Key) -> Self {
         Self { app: app.clone(), key, known: None }
     }
@@ -29,7 +29,7 @@ impl<M: Evolve> ReadModel<M> {
     }
 }
 
-impl<M: Evolve + Clone> IntoFuture for ReadModel<M> {
+impl<M: Evolve + Clone> IntoFuture for ModelRead<M> {
     type Output = Result<M>;
     type IntoFuture = BoxFuture<'static, Result<M>>;
 
@@ -48,8 +48,8 @@ impl<M: Evolve + Clone> IntoFuture for ReadModel<M> {
     }
 }
 
-impl<M: Evolve> fmt::Debug for ReadModel<M> {
+impl<M: Evolve> fmt::Debug for ModelRead<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ReadModel").field("known", &self.known).finish_non_exhaustive()
+        f.debug_struct("ModelRead").field("known", &self.known).finish_non_exhaustive()
     }
 }

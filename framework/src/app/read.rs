@@ -134,10 +134,8 @@ impl<E: Send + 'static> Stream for Read<E> {
     type Item = Result<(E, Recorded)>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let mut events = self.started.take().unwrap_or_else(|| self.start());
-        let polled = events.poll_next_unpin(context);
-        self.started = Some(events);
-        polled
+        let events = self.started.take().unwrap_or_else(|| self.start());
+        self.started.insert(events).poll_next_unpin(context)
     }
 }
 

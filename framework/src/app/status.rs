@@ -42,7 +42,7 @@ pub struct BackfillStatus {
     /// It is done up to here.
     pub position: Position,
     /// It has to go up to here.
-    pub until: Position,
+    pub to: Position,
 }
 
 impl Status {
@@ -96,10 +96,9 @@ impl Monitor {
             event: stale.name.to_owned(),
             version: stale.version,
             position: stale.mark(),
-            until: stale.until.min(status.head),
+            to: stale.until.min(status.head),
         });
-        status.backfills =
-            backfills.filter(|backfill| backfill.position < backfill.until).collect();
+        status.backfills = backfills.filter(|backfill| backfill.position < backfill.to).collect();
         Ok(status)
     }
 }

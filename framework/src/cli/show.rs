@@ -106,7 +106,7 @@ pub fn status(out: &mut dyn Write, status: &Status) -> Result<()> {
 }
 
 pub fn repair(out: &mut dyn Write, repair: Option<Repair>) -> Result<()> {
-    let Some(Repair { damage, kept, dropped_until, copy, .. }) = repair else {
+    let Some(Repair { damage, kept, dropped_to, copy, .. }) = repair else {
         return writeln!(
             out,
             "The journal is sound, and nothing was changed. `bailiwick verify` checks the rest."
@@ -117,7 +117,7 @@ pub fn repair(out: &mut dyn Write, repair: Option<Repair>) -> Result<()> {
         "Found: {damage}.\nSaved the store as it was in {}.\nKept the events up to position {kept}.",
         copy.display()
     )?;
-    match dropped_until {
+    match dropped_to {
         Some(until) if until > kept => {
             writeln!(out, "Dropped the events at positions {} to {until}.", kept.0 + 1)?;
         }

@@ -25,19 +25,17 @@ impl<S: Send + Sync> FromRequestParts<S> for Frame {
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Infallible> {
         let nested = NestedPath::from_request_parts(parts, state).await;
+        let accept = parts.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
+        let first = accept.and_then(|accept| accept.split([',', ';']).next());
         let accepts_json =
-            parts.headers.get(header::ACCEPT).is_some_and(|accept| accept == "application/json");
+            first.is_some_and(|first| first.trim().eq_ignore_ascii_case("application/json"));
+        let query: Vec<(String, String)> =
+            serde_urlencoded::from_str(parts.uri.query().unwrap_or_default()).unwrap_or_default();
         Ok(Self {
             base: nested
                 .map(|path| path.as_str().trim_end_matches('/').to_owned())
                 .unwrap_or_default(),
-            wants_json: accepts_json
-                || parts
-                    .uri
-                    .query()
-                    .unwrap_or_default()
-                    .split('&')
-                    .any(|pair| pair == "format=json"),
+            wants_json: accepts_json || query.contains(&("format".into(), "json".into())),
         })
     }
 }

@@ -113,7 +113,7 @@ impl Desk {
                 ("accepted", Ok(receipt(events, success)))
             }
             (Outcome::Decided(_), Some(Err(refusal))) => {
-                ("refused", Err(ExecuteError::Refused(refusal)))
+                (T::REFUSED, Err(ExecuteError::Refused(refusal)))
             }
             (Outcome::Decided(_), None) => unreachable!("a job is decided by giving it a verdict"),
             (Outcome::Repeat(first, records), _) => {

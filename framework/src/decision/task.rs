@@ -15,6 +15,8 @@ pub(crate) type Verdict<T> = Result<Vec<<T as Task>::Event>, <T as Task>::Refusa
 pub(crate) trait Task: Send + Sized + 'static {
     type Event: Appendable;
     type Refusal: Send + 'static;
+    /// What metrics and traces call its refusal.
+    const REFUSED: &str = "refused";
 
     fn name() -> &'static str {
         type_name::<Self>()
@@ -141,6 +143,7 @@ pub(crate) struct Look<M: Evolve>(pub M::Key);
 impl<M: Evolve + Clone> Task for Look<M> {
     type Event = raw::Event;
     type Refusal = M;
+    const REFUSED: &str = "read";
 
     fn ask(&self, models: &Models<'_>) -> Result<(), Missing> {
         models.get::<M>(&self.0).map(drop)

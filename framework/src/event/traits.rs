@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId, type_name};
 
+use itertools::Itertools;
 use serde::Serializer;
 
 use super::shape::Mismatch;
@@ -111,9 +112,7 @@ impl EventType {
     /// Where its tags come from, in a form that shows when that changes.
     pub(crate) fn tag_sources(&self) -> Vec<String> {
         let describe = |source: &TagSource| format!("{} = {}", source.key, source.code);
-        let mut sources: Vec<_> = self.tagging.iter().map(describe).collect();
-        sources.sort();
-        sources
+        self.tagging.iter().map(describe).sorted().collect()
     }
 }
 

@@ -1,5 +1,6 @@
 //! The log as the running code sees it: a store, read through the declared types.
 
+mod audit;
 mod backfill;
 mod catalogue;
 mod check;
@@ -12,6 +13,7 @@ mod stale;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use itertools::Itertools;
 use smallvec::smallvec;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -40,7 +42,7 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    /// Checks the declared types against what the store holds. Writes nothing.
+    /// Checks the declared types against what the store holds. If they do not fit, nothing is written.
     pub async fn open(store: Arc<dyn Store>, schema: Schema) -> Result<Self> {
         let mut types = Types::new(schema)?;
         let untyped = Self::untyped(store.clone());
@@ -124,20 +126,10 @@ impl Log {
 
     /// Changes when the code would hand other events to a reader of this query and set.
     pub fn fingerprint(&self, query: &Query, set: &EventSet) -> Result<u128> {
-        let mut types: Vec<_> = set
-            .types
-            .iter()
-            .map(|ty| (ty.label.name, ty.label.version, ty.tag_sources()))
-            .collect();
-        let mut upcasters: Vec<_> = query
-            .items
-            .iter()
-            .flat_map(|item| self.ancestors(item))
-            .map(|stale| stale.generation)
-            .collect();
-        types.sort();
-        upcasters.sort_unstable();
-        canonical::digest(&(query.content(), types, upcasters))
+        let types = set.types.iter().map(|ty| (ty.label.name, ty.label.version, ty.tag_sources()));
+        let ancestors = query.items.iter().flat_map(|item| self.ancestors(item));
+        let upcasters = ancestors.map(|stale| stale.generation).sorted().collect_vec();
+        canonical::digest(&(query.content(), types.sorted().collect_vec(), upcasters))
     }
 
     /// True only if it is certain, without any waiting, that nothing in a durable span matches.

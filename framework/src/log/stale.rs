@@ -1,16 +1,20 @@
 //! The types whose stored events need converting before they can be matched.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::BytesMut;
+use parking_lot::Mutex;
 use smallvec::smallvec;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::Reader;
+use super::audit::{Auditor, Results};
 use super::catalogue::{Catalogue, Entry};
 use crate::error::Result;
 use crate::event::{Declared, Types, canonical};
 use crate::raw::{self, Head, Item, Origin, Position, Span, Stored};
-use crate::store::{Clause, Kinds, Store, Term};
+use crate::store::{Clause, Kinds, Scan, Store, Term};
 
 /// A type whose stored events need converting before they can be matched.
 pub(crate) struct Stale {
@@ -24,7 +28,8 @@ pub(crate) struct Stale {
     /// What its postings are stored under. That changes with the index, too.
     pub series: u64,
     pub(super) mark: AtomicU64,
-    pub(super) has_stepped: AtomicBool,
+    /// What this process has made of its events.
+    pub(super) results: Mutex<Results>,
 }
 
 impl Stale {
@@ -38,7 +43,12 @@ impl Stale {
             stale.map(|declared| Self::new(declared, types, catalogue)).collect::<Result<_>>()?;
         stale.sort_by_key(|stale| (stale.name, stale.version));
         for stale in &mut stale {
-            stale.resume(store, types).await?;
+            let head = store.head().await?.position.min(stale.until);
+            let (generation, results) =
+                Auditor { store, types, stale }.generation(stale.generation, head).await?;
+            (stale.generation, stale.results) = (generation, Mutex::new(results));
+            stale.series = xxh3_64_with_seed(&generation.to_le_bytes(), store.index_epoch());
+            stale.progress(&**store).await?;
         }
         Ok(stale)
     }
@@ -67,7 +77,7 @@ impl Stale {
             generation,
             series: 0,
             mark: AtomicU64::new(0),
-            has_stepped: AtomicBool::new(false),
+            results: Mutex::default(),
         })
     }
 
@@ -79,6 +89,17 @@ impl Stale {
     /// Its events up to here have their postings.
     pub fn mark(&self) -> Position {
         Position(self.mark.load(Ordering::Acquire))
+    }
+
+    /// Reads the candidates for its events in a span. See [`Stale::owns`].
+    pub(super) fn reader(&self, store: &Arc<dyn Store>, span: Span) -> Reader {
+        let clauses = Some([self.by_type(span.after)].into());
+        Reader::scan(store.clone(), Scan { clauses, ..Scan::everything(span) })
+    }
+
+    pub(super) fn owns(&self, stored: &Stored) -> Result<bool> {
+        let record = stored.record()?;
+        Ok((record.name, record.version) == (self.name.as_bytes(), self.version))
     }
 
     /// Its events that have no postings yet.

@@ -124,8 +124,8 @@ impl Condition {
 
     /// Fails only if a matching event lies after this position: the head that you read up to.
     #[must_use]
-    pub fn after(self, after: Position) -> Self {
-        Self { after, ..self }
+    pub fn after(self, position: impl Into<Position>) -> Self {
+        Self { after: position.into(), ..self }
     }
 }
 

@@ -125,12 +125,6 @@ impl<E: Send + 'static> Subscription<E> {
         Self { after: position.into(), started: None, ..self }
     }
 
-    /// Starts after the present head.
-    pub async fn from_now(self) -> Result<Self> {
-        let head = self.hub.log.head().await?;
-        Ok(self.after(head))
-    }
-
     fn start(&self) -> BoxStream<'static, Result<Batch<E>>> {
         let selection = self.selection.clone().checked(&self.hub.log.types);
         let follower = selection.map(|selection| Follower::new(&self.hub, selection, self.after));
@@ -147,7 +141,11 @@ impl<E: Send + 'static> Stream for Subscription<E> {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let batches = self.started.take().unwrap_or_else(|| self.start());
-        self.started.insert(batches).poll_next_unpin(context)
+        let polled = self.started.insert(batches).poll_next_unpin(context);
+        if let Poll::Ready(Some(Ok(batch))) = &polled {
+            self.after = batch.position;
+        }
+        polled
     }
 }
 

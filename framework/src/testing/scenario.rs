@@ -90,7 +90,7 @@ impl Scenario {
     }
 
     /// Moves the clock on.
-    pub fn later(self, by: SignedDuration) -> Self {
+    pub fn advance(self, by: SignedDuration) -> Self {
         Self { clock: self.clock + by, ..self }
     }
 

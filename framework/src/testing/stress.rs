@@ -84,7 +84,7 @@ impl Stress {
     }
 
     /// How many commands are sent. By default 400.
-    pub fn commands(self, commands: usize) -> Self {
+    pub fn count(self, commands: usize) -> Self {
         Self { commands, ..self }
     }
 

@@ -48,7 +48,7 @@ pub struct Phase<T, V> {
     /// The value, or `None` in a gap and after the end.
     pub value: Option<V>,
     /// The change that starts the phase, or `None` where a change's range has run out.
-    pub event: Option<EventId>,
+    pub id: Option<EventId>,
 }
 
 /// What one effective time looked like from one append on.
@@ -57,7 +57,7 @@ pub struct Revision<V> {
     /// The first position of the append.
     pub position: Position,
     /// The recorded time of the append.
-    pub recorded: Timestamp,
+    pub time: Timestamp,
     /// The state as known from then on.
     pub state: State<V>,
 }
@@ -66,7 +66,7 @@ pub struct Revision<V> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Anomaly {
     /// The event.
-    pub event: EventId,
+    pub id: EventId,
     /// Why it does nothing.
     pub kind: AnomalyKind,
 }

@@ -28,7 +28,7 @@ impl<C: Change> Timeline<C> {
                 match applies {
                     Some(true) => {
                         let event = Some(log.slots()[seq].entry.id);
-                        phases.push(Phase { from: time.clone(), value: value.clone(), event });
+                        phases.push(Phase { from: time.clone(), value: value.clone(), id: event });
                     }
                     Some(false) => {}
                     // A change that started earlier overrides each phase that has started here.
@@ -41,7 +41,7 @@ impl<C: Change> Timeline<C> {
             if phases.len() == first {
                 let value = log.amend(value);
                 if phases.last().and_then(|last| last.value.as_ref()) != value.as_ref() {
-                    phases.push(Phase { from: time.clone(), value, event: None });
+                    phases.push(Phase { from: time.clone(), value, id: None });
                 }
             }
         }
@@ -72,7 +72,7 @@ impl<C: Change> Timeline<C> {
             let state = State::new(log.amend(order.value(&log, &time, &mut memo)), beginnings > 0);
             if state != *revisions.last().map_or(&State::NotYet, |last| &last.state) {
                 let entry = &append[0].entry;
-                revisions.push(Revision { position: entry.append, recorded: entry.time, state });
+                revisions.push(Revision { position: entry.append, time: entry.time, state });
             }
         }
         revisions
@@ -95,7 +95,7 @@ impl<C: Change> Timeline<C> {
                 Role::Void(kind) => *kind,
                 Role::Perpetual | Role::Retracts(_) | Role::Nothing => return None,
             };
-            Some(Anomaly { event: slot.entry.id, kind })
+            Some(Anomaly { id: slot.entry.id, kind })
         })
         .collect()
     }

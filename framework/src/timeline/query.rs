@@ -4,6 +4,8 @@ use std::convert::identity;
 use std::iter;
 use std::ops::Deref;
 
+use itertools::Itertools;
+
 use super::action::is_before;
 use super::order::{Memo, Order};
 use super::{Change, Period, Segment, State, Timeline};
@@ -124,10 +126,9 @@ fn merge<'a, T: Clone + 'a, B: PartialEq, V>(
     end: Option<&'a T>,
     to_owned: impl Fn(B) -> V,
 ) -> Vec<Segment<T, V>> {
-    let mut steps = steps.peekable();
+    let mut steps = steps.dedup_by(|a, b| a.1 == b.1).peekable();
     let mut segments = Vec::new();
     while let Some((from, value)) = steps.next() {
-        while steps.next_if(|(_, next)| *next == value).is_some() {}
         let to = steps.peek().map(|(next, _)| *next).or(end);
         if let Some(value) = value {
             segments.push(Segment { from: from.clone(), to: to.cloned(), value: to_owned(value) });

@@ -96,6 +96,7 @@ async fn a_failing_sync_or_write_is_never_acknowledged_and_never_hangs() {
         ("fsync", "EIO", 60, false),
         ("fsync", "EIO", rounds(3, 24), true),
     ] {
+        let before = runs;
         for nth in (1..=last).rev().step_by(step) {
             let place = Place::directory();
             if is_heavy || call == "write" {
@@ -106,19 +107,23 @@ async fn a_failing_sync_or_write_is_never_acknowledged_and_never_hangs() {
                 format!("inject={call}:error={error}:when={nth}+"),
             );
             let only_journal = if call == "write" { &["-P", &journal][..] } else { &[] };
-            let (said, _) = traced(
+            let (said, trace) = traced(
                 &place,
-                &[&["-e", &format!("trace={call}"), "-e", &inject], only_journal].concat(),
+                &[&["-y", "-e", &format!("trace={call}"), "-e", &inject], only_journal].concat(),
                 is_heavy,
             )
             .await;
-            assert!(
-                call == "fsync" || said.iter().any(|line| line == "unknown" || line == "refused"),
-                "no fault came about with {inject}: {said:?}"
-            );
+            // Commits can be spread over several threads, so that none comes to a late count.
+            // The sync of the acknowledgements, at shutdown, is one that nothing rests on.
+            let has_failed = trace
+                .lines()
+                .any(|line| line.contains("(INJECTED)") && !line.contains("bailiwick.ack"));
+            let is_told = said.iter().any(|line| line == "unknown" || line == "refused");
+            assert!(call == "fsync" || has_failed == is_told, "with {inject}: {said:?}");
             check(&place.location, &said).await;
-            runs += 1;
+            runs += u32::from(has_failed);
         }
+        assert!(runs > before, "no {call} has failed");
     }
     println!("{runs} runs with a failing disk, and no false acknowledgement");
 }

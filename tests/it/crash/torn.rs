@@ -32,7 +32,7 @@ async fn a_torn_tail_is_dropped_only_if_it_was_never_acknowledged() {
                 &["acknowledged commits are lost", "bailiwick repair", "position 1"],
             );
             let repair = ops::repair(&place.location).unwrap().unwrap();
-            assert_eq!((repair.kept, repair.dropped_until), (Position(1), Some(Position(3))));
+            assert_eq!((repair.kept, repair.dropped_to), (Position(1), Some(Position(3))));
             assert_eq!(fs::read(repair.copy.join("bailiwick.1.journal")).unwrap(), bytes);
         } else {
             fs::write(&note, note_before).unwrap();
@@ -64,5 +64,5 @@ async fn a_whole_commit_after_a_broken_one_shows_damage_although_the_note_is_beh
     bytes[30] ^= 1;
     fs::write(&journal, bytes).and_then(|()| fs::write(&note, note_before)).unwrap();
     assert!(matches!(bank().open(&place.location).await, Err(Error::Damaged(_))));
-    assert_eq!(ops::repair(&place.location).unwrap().unwrap().dropped_until, Some(Position(2)));
+    assert_eq!(ops::repair(&place.location).unwrap().unwrap().dropped_to, Some(Position(2)));
 }

@@ -70,6 +70,26 @@ async fn an_upcaster_that_changes_for_one_late_event_is_noticed() {
 }
 
 #[tokio::test]
+async fn what_an_upcaster_got_wrong_before_it_failed_is_not_kept() {
+    generation!(old { #[derive(Event)] pub struct Paid(pub u32); });
+
+    let place = written((0..100).map(old::Paid)).await;
+    for is_mended in [false, true] {
+        let schema = Schema::new().upcast(move |old::Paid(number)| {
+            assert!(is_mended || number != 90, "it fails");
+            Booked { account: A, amount: if is_mended || number != 50 { 1 } else { 1000 } }
+        });
+        let app = place.open(App::builder().schema(schema).projection::<Sum>()).await;
+        if is_mended {
+            assert_eq!(eventually(async || app.view::<Sum>(&A).current().await.ok()).await.0, 100);
+        } else {
+            until(async || app.status().await.unwrap().projections[0].error.is_some()).await;
+        }
+        app.shutdown().await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn an_index_that_is_older_than_the_log_loses_no_backfilled_tag() {
     generation!(old { #[derive(Event)] pub struct Moved(pub u32); });
 

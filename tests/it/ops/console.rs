@@ -96,7 +96,7 @@ async fn it_filters_pages_and_controls() {
     let (app, router) = service(&place, Access::guarded_by_host()).await;
     let get = async |path: &str| {
         serde_json::from_str::<Value>(
-            &send(&router, path, None, &[("accept", "application/json")]).await.1,
+            &send(&router, path, None, &[("accept", "application/json, text/plain, */*")]).await.1,
         )
         .unwrap()
     };

@@ -3,6 +3,7 @@
 use std::io::{BufRead, Read};
 
 use bytes::Bytes;
+use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::error::{Error, Result};
@@ -105,11 +106,11 @@ impl<R: BufRead> Frames<R> {
         if frame[end..] != self.chain.checksum.to_le_bytes() {
             return Err(refusal(format_args!("it is damaged after event {}", self.chain.events)));
         }
-        let mut parts = frames(&frame[9..end]).map(|part| frame.slice_ref(part));
+        let parts = frames(&frame[9..end]).map(|part| frame.slice_ref(part));
         Ok(match frame[0] {
             b'H' => Frame::Start(from_bytes(&frame[9..end]).map_err(refusal)?),
             b'S' => Frame::State(
-                std::iter::from_fn(|| Some((Key(parts.next()?.to_vec()), parts.next()?))).collect(),
+                parts.tuples().map(|(key, value)| (Key(key.to_vec()), value)).collect(),
             ),
             b'E' => Frame::Events(
                 parts

@@ -78,15 +78,20 @@ impl<'a> Blocks<'a> {
             position.0.checked_sub(next.0).is_some_and(|gap| gap < self.width.div_ceil(2))
         });
         self.streak = if next.is_some() { self.streak + 1 } else { 0 };
-        let found = match next.filter(|_| self.streak >= STREAK) {
-            None => Block::find(log, position, &mut self.width),
-            Some(next) => self
-                .following
+        let stepped = next.filter(|_| self.streak >= STREAK).and_then(|next| {
+            self.following
                 .insert(following.unwrap_or_else(|| log.range(Block::key(next)..)))
                 .map(Block::from_entry)
                 .find(|block| block.as_ref().map_or(true, |block| block.span.until >= position))
-                .transpose(),
+        });
+        // The steps end where the tables did when they began, and a flush may have added more.
+        let found = match stepped {
+            Some(block) => Some(block?),
+            None => {
+                self.following = None;
+                Block::find(log, position, &mut self.width)?
+            }
         };
-        found?.filter(|block| block.span.holds(position)).ok_or_else(|| missing(position))
+        found.filter(|block| block.span.holds(position)).ok_or_else(|| missing(position))
     }
 }

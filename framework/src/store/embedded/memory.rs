@@ -15,6 +15,8 @@ pub(super) struct Memory {
     pub flushed: Mark,
     /// The index up to `flushed`.
     pub runs: Runs,
+    /// Whether compaction is writing a run.
+    pub is_rewriting: bool,
     pub flushing: Option<Arc<Generation>>,
     pub fresh: Generation,
 }
@@ -47,7 +49,9 @@ impl Memory {
     }
 
     pub fn lacks(&self, term: Term, span: Span) -> bool {
-        self.generations().all(|generation| generation.postings.list(term, span).is_empty())
+        // Only a closed store has no run.
+        !self.runs.is_empty()
+            && self.generations().all(|generation| generation.postings.list(term, span).is_empty())
             && self.runs_with(term, span).next().is_none()
     }
 

@@ -136,7 +136,9 @@ impl Embedded {
 
 impl Inner {
     fn with_disk<T>(&self, work: impl FnOnce(&Shared, &Disk) -> Result<T>) -> Result<T> {
-        work(&self.shared, self.disk.read().as_ref().ok_or(Error::Closed)?)
+        // Only closing takes the lock for itself, and can keep it for long.
+        let disk = self.disk.try_read().ok_or(Error::Closed)?;
+        work(&self.shared, disk.as_ref().ok_or(Error::Closed)?)
     }
 
     fn close(&self) {

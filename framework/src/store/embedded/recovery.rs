@@ -84,5 +84,5 @@ pub(super) fn recover(directory: Directory, opening: Opening) -> Result<(Disk, M
         runs.push(run);
     }
     let journal = Journal::resume(path, &found, head.position).map_err(io_failure(path))?;
-    Ok((disk, Memory { flushed: mark, runs, flushing: None, fresh }, journal))
+    Ok((disk, Memory { flushed: mark, runs, is_rewriting: false, flushing: None, fresh }, journal))
 }

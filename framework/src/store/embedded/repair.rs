@@ -21,7 +21,7 @@ pub struct Repair {
     pub kept: Position,
     /// The events above `kept` and up to here were dropped. `None` if the note of how far commits
     /// had been acknowledged was itself lost, and the journal shows no later one.
-    pub dropped_until: Option<Position>,
+    pub dropped_to: Option<Position>,
     /// A directory with the store as it was.
     pub copy: PathBuf,
 }
@@ -44,18 +44,13 @@ pub fn repair(directory: impl AsRef<Path>) -> Result<Option<Repair>> {
             "{damage}, and the tables have part of what it lost; restore a backup"
         )));
     }
-    let dropped_until = found.last_known(path)?;
+    let dropped_to = found.last_known(path)?;
     let copy = (1..)
         .map(|number| path.join(format!("before-repair-{number}")))
         .find(|copy| !copy.exists())
         .unwrap_or_default();
     save_copy(path, &copy).and_then(|()| found.cut(path, kept)).map_err(failed)?;
-    Ok(Some(Repair {
-        damage,
-        kept,
-        dropped_until: dropped_until.map(|until| until.max(kept)),
-        copy,
-    }))
+    Ok(Some(Repair { damage, kept, dropped_to: dropped_to.map(|until| until.max(kept)), copy }))
 }
 
 /// Tables never change, so links will do for them.

@@ -85,7 +85,9 @@ pub(super) fn database(path: &Path) -> Result<Database> {
     // The log is read once and passed on, so a large cache of its blocks would only churn memory.
     let cache = if path.ends_with(DATA) { 2 << 20 } else { 8 << 20 };
     // With more workers, fjall can hang once they have died of a disk error.
-    guarded(|| Ok(Database::builder(path).worker_threads(1).cache_size(cache).open()?))
+    let builder = Database::builder(path).worker_threads(1).cache_size(cache);
+    // Both databases together stay well below the usual limit of 1,024 open files.
+    guarded(|| Ok(builder.max_cached_files(Some(256)).open()?))
 }
 
 /// A table's own index and filter stay in memory, outside the cache.

@@ -93,7 +93,13 @@ impl Writer {
             && commit.records.iter().map(|stored| stored.bytes.len()).sum::<usize>() < 16 << 10
             && self.idle.elapsed() + self.sync_time < QUICK_COMMIT
             && self.shared.under_way.load(Ordering::Acquire) == 0
-            && !self.is_full()
+            && self.is_calm()
+    }
+
+    /// Whether no tables are being written, behind which a sync could wait, and none are due.
+    fn is_calm(&self) -> bool {
+        let memory = self.shared.memory.read();
+        memory.flushing.is_none() && !memory.is_rewriting && memory.fresh.weight < FULL
     }
 
     pub fn serve(&mut self, requests: impl IntoIterator<Item = Request>) {
@@ -176,12 +182,8 @@ impl Writer {
         Ok(head)
     }
 
-    fn is_full(&self) -> bool {
-        self.shared.memory.read().fresh.weight >= FULL
-    }
-
     fn flush_if_due(&mut self) -> Result<()> {
-        if !self.is_full() {
+        if self.shared.memory.read().fresh.weight < FULL {
             return Ok(());
         }
         // Waiting for the last flush bounds the memory when the disk is slow.

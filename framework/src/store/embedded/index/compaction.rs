@@ -12,6 +12,7 @@ use itertools::Itertools;
 
 use super::super::Shared;
 use super::super::directory::Disk;
+use super::super::generation::FULL;
 use super::cluster;
 use super::run::{Builder, Cover, Run};
 use crate::error::{Error, Result, guarded};
@@ -101,29 +102,36 @@ impl Work {
             let runs = self.shared.memory.read().runs.clone();
             match (plan(&runs), pause(&runs)) {
                 (None, _) => thread::park(),
-                (Some(range), Duration::ZERO) => match guarded(|| self.replace(&runs, range)) {
-                    Ok(()) | Err(Error::Closed) => {}
-                    Err(error) => {
+                (Some(range), Duration::ZERO) => {
+                    self.shared.memory.write().is_rewriting = true;
+                    let result = guarded(|| self.replace(&runs, range));
+                    self.shared.memory.write().is_rewriting = false;
+                    if let (Err(error), Ok(())) = (result, self.proceed()) {
                         tracing::warn!(%error, "the index could not be compacted");
                         thread::park_timeout(RETRY);
                     }
-                },
+                }
                 (Some(_), pause) => thread::park_timeout(pause),
             }
         }
     }
 
     fn replace(&self, runs: &[Arc<Run>], range: Range<usize>) -> Result<()> {
-        let (Disk { data, index, .. }, old) = (&*self.disk, &runs[range.clone()]);
+        let (Disk { data, index, directory }, old) = (&*self.disk, &runs[range.clone()]);
+        // Appends must never fail for the space that this borrows.
+        let needed = old.iter().map(|run| run.pages.disk_space()).sum::<u64>() + 8 * FULL as u64;
+        if fs4::available_space(&directory.path).map_err(Error::store)? < needed {
+            return Err(Error::store(format!("it needs {} MiB of free space", needed >> 20)));
+        }
         let cover =
             Cover { from: old[0].cover().from, is_clustered: true, ..old[old.len() - 1].cover() };
         let new = index.write(cover, old.iter().map(|run| run.terms()).sum(), |out| match old {
             [run] => cluster::fill(run, &data.log, out, || self.proceed()),
             _ => self.merge(old, out),
         })?;
-        // Others only add runs at the end. The files of the old ones last while anyone reads them.
+        // Others only add runs at the end.
         self.shared.memory.write().runs.splice(range, [new]);
-        old.iter().try_for_each(|run| Ok(index.database.delete_keyspace(run.pages.clone())?))
+        old.iter().try_for_each(|run| run.delete(&index.database))
     }
 
     fn merge(&self, runs: &[Arc<Run>], out: &mut Builder<'_>) -> Result<()> {

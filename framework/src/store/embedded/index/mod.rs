@@ -24,6 +24,9 @@ use super::tables::{self, INDEX};
 use crate::error::{Result, guarded};
 use crate::raw::Span;
 
+/// The one keyspace that is no run. See [`delete`].
+const LATEST: &str = "latest";
+
 /// Oldest first. Each begins where the one before ends.
 pub(super) type Runs = Vec<Arc<Run>>;
 
@@ -110,18 +113,28 @@ impl Index {
         let options = || tables::ranged().data_block_size_policy(BlockSizePolicy::all(1 << 10));
         let pages = self.database.keyspace(&format!("{:x}", random()), options)?;
         let built = Builder::build(pages.clone(), cover, terms, fill);
-        built.map(Arc::new).inspect_err(|_| _ = self.database.delete_keyspace(pages))
+        built.map(Arc::new).inspect_err(|_| _ = delete(&self.database, pages))
     }
+}
+
+/// An open resumes fjall's sequence numbers from the live keyspaces only, and gives their ids out
+/// again. Without a later write, this deletion would then also delete a new keyspace.
+fn delete(database: &Database, pages: Keyspace) -> Result<()> {
+    database.delete_keyspace(pages)?;
+    let latest = database.keyspace(LATEST, tables::ranged)?;
+    let mut tables = latest.start_ingestion()?;
+    tables.write(LATEST, [])?;
+    Ok(tables.finish()?)
 }
 
 /// The runs that follow on from each other, up to `reach`. Deletes those that a crash has left over.
 fn chain(database: &Database, reach: Reach) -> Result<Runs> {
     let (mut found, mut runs) = (Vec::new(), Runs::new());
-    for name in database.list_keyspace_names() {
+    for name in database.list_keyspace_names().into_iter().filter(|name| **name != *LATEST) {
         let pages = tables::existing(database, &name)?;
         match Run::open(pages.clone())? {
             Some(run) => found.push(run),
-            None => database.delete_keyspace(pages)?,
+            None => delete(database, pages)?,
         }
     }
     found
@@ -132,7 +145,7 @@ fn chain(database: &Database, reach: Reach) -> Result<Runs> {
         if is_next && to.position <= reach.position && to.journal <= reach.journal {
             runs.push(Arc::new(run));
         } else {
-            database.delete_keyspace(run.pages)?;
+            run.delete(database)?;
         }
     }
     Ok(runs)

@@ -3,10 +3,12 @@
 //! A page is a series of terms, each with a frame of entries. An entry is a posting, and a frame
 //! that is empty or holds a copy of the record. Lists can thus be joined without being decoded.
 
+use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use bytes::Bytes;
-use fjall::Keyspace;
+use fjall::{Database, Keyspace};
 use itertools::{Either, Itertools};
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +58,17 @@ pub struct Run {
     pub(super) pages: Keyspace,
     about: About,
     pub(super) since: Instant,
+    is_deleted: AtomicBool,
+}
+
+impl Drop for Run {
+    /// fjall keeps the files of a deleted keyspace open, and with them their space on the disk.
+    fn drop(&mut self) {
+        if *self.is_deleted.get_mut() {
+            let files = fs::read_dir(self.pages.path().join("tables")).into_iter().flatten();
+            files.flatten().for_each(|file| _ = fs::File::create(file.path()));
+        }
+    }
 }
 
 fn malformed() -> Error {
@@ -69,10 +82,21 @@ impl Cover {
 }
 
 impl Run {
+    fn new(pages: Keyspace, about: About) -> Self {
+        Self { pages, about, since: Instant::now(), is_deleted: AtomicBool::new(false) }
+    }
+
     /// `None` if its writing was cut short.
     pub(super) fn open(pages: Keyspace) -> Result<Option<Self>> {
         let about = pages.get(ABOUT)?.map(|about| from_bytes(&about)).transpose()?;
-        Ok(about.map(|about| Self { pages, about, since: Instant::now() }))
+        Ok(about.map(|about| Self::new(pages, about)))
+    }
+
+    /// Its files last while anyone reads them.
+    pub(super) fn delete(&self, database: &Database) -> Result<()> {
+        super::delete(database, self.pages.clone())?;
+        self.is_deleted.store(true, Ordering::Release);
+        Ok(())
     }
 
     pub fn cover(&self) -> Cover {
@@ -153,9 +177,12 @@ pub fn entries(list: &[u8]) -> impl Iterator<Item = (Posting, &[u8])> {
     items(list).map(|(posting, copy)| (Posting(posting), copy))
 }
 
+/// Takes a key and its value.
+type Write<'a> = dyn FnMut(&[u8], &[u8]) -> Result<()> + 'a;
+
 /// Takes entries in the order of their terms, and then of their positions.
 pub struct Builder<'a> {
-    write: &'a mut dyn FnMut(&[u8], &[u8]) -> Result<()>,
+    write: &'a mut Write<'a>,
     about: About,
     page: Vec<u8>,
     page_end: (Term, Position),
@@ -193,7 +220,7 @@ impl Builder<'_> {
         about.ends.shrink_to_fit();
         tables.write(ABOUT, &*to_bytes(&about))?;
         tables.finish()?;
-        Ok(Run { pages, about, since: Instant::now() })
+        Ok(Run::new(pages, about))
     }
 
     #[inline]
