@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use itertools::{Itertools, izip};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
 use super::link::Link;
@@ -40,12 +41,21 @@ macro_rules! find {
     };
 }
 
-/// Stops fetching for a scan once it has `$3` bytes.
-const FETCH: &str = "
-    SELECT CASE WHEN sum(octet_length(record)) OVER (PARTITION BY scan ORDER BY n) - octet_length(record) < $3::bigint
-        THEN record END, checksum
-    FROM unnest($1::integer[], $2::bigint[]) WITH ORDINALITY AS wanted(scan, at, n)
-    LEFT JOIN events ON position = at ORDER BY n";
+/// Each scan has a slice of the positions in `$3`, and stops once it has `$4` bytes.
+macro_rules! fetch {
+    ($order:literal) => {
+        concat!(
+            "SELECT scan, position, record, checksum
+            FROM unnest($1::integer[], $2::integer[]) WITH ORDINALITY AS wanted(first, last, scan),
+            LATERAL (
+                SELECT position, record, checksum,
+                    sum(octet_length(record)) OVER (ORDER BY position ", $order, " ROWS UNBOUNDED PRECEDING) AS bytes
+                FROM events WHERE position = ANY(($3::bigint[])[first:last])
+            ) found
+            WHERE bytes - octet_length(record) < $4::bigint"
+        )
+    };
+}
 
 pub(super) fn checksum(stored: &Stored) -> i64 {
     xxhash_rust::xxh3::xxh3_64_with_seed(&stored.bytes, stored.position.0) as i64
@@ -60,21 +70,22 @@ pub(super) async fn serve(link: Arc<Link>, requests: Arc<Mutex<mpsc::UnboundedRe
         if requests.lock().await.recv_many(&mut batch, 128).await == 0 {
             return;
         }
-        let (scans, replies): (Vec<_>, Vec<_>) =
-            batch.into_iter().filter(|(_, reply)| !reply.is_closed()).unzip();
-        match search(&link, &scans).await {
-            Ok(pages) => {
-                replies.into_iter().zip(pages).for_each(|(reply, page)| _ = reply.send(page));
-            }
-            Err(error) => replies.into_iter().for_each(|reply| _ = reply.send(Err(error.clone()))),
+        batch.retain(|(_, reply)| !reply.is_closed());
+        for (backwards, batch) in batch.into_iter().into_group_map_by(|(scan, _)| scan.backwards) {
+            let (scans, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
+            let pages = search(&link, &scans, backwards).await;
+            let pages =
+                pages.unwrap_or_else(|error| scans.iter().map(|_| Err(error.clone())).collect());
+            replies.into_iter().zip(pages).for_each(|(reply, page)| _ = reply.send(page));
         }
     }
 }
 
-async fn search(link: &Link, scans: &[Scan]) -> Result<Vec<Result<Page>>> {
-    let mut found = vec![Vec::<i64>::new(); scans.len()];
-    find(link, scans, false, &mut found).await?;
-    find(link, scans, true, &mut found).await?;
+/// Answers scans that all have one direction.
+async fn search(link: &Link, scans: &[Scan], backwards: bool) -> Result<Vec<Result<Page>>> {
+    let mut found = find(link, scans, backwards).await?;
+    let rank = |position: i64| if backwards { -position } else { position };
+    let (mut firsts, mut lasts, mut wanted) = (Vec::new(), Vec::new(), Vec::<i64>::new());
     for (scan, positions) in scans.iter().zip(&mut found) {
         if scan.clauses.is_none() {
             positions.extend(
@@ -84,46 +95,50 @@ async fn search(link: &Link, scans: &[Scan]) -> Result<Vec<Result<Page>>> {
                     .map(|position| position.0 as i64),
             );
         }
-        positions
-            .sort_unstable_by_key(|position| if scan.backwards { -position } else { *position });
+        positions.sort_unstable_by_key(|position| rank(*position));
         positions.dedup();
         positions.truncate(scan.limit);
+        firsts.push(wanted.len() as i32 + 1);
+        wanted.extend(&*positions);
+        lasts.push(wanted.len() as i32);
     }
-    let wanted = found
-        .iter()
-        .zip(0..)
-        .flat_map(|(positions, scan)| positions.iter().map(move |position| (scan, *position)));
-    let (numbers, positions): (Vec<i32>, Vec<i64>) = wanted.unzip();
-    let rows = match positions.is_empty() {
-        true => Vec::new(),
-        false => link.query(FETCH, &[&numbers, &positions, &(Scan::PAGE_BYTES as i64)]).await?,
-    };
-    let mut rows = &rows[..];
-    let page = |(scan, positions): (&Scan, Vec<i64>)| {
-        let own = rows.split_off(..positions.len()).unwrap_or_default();
-        let records = positions.iter().zip(own).map(|(position, row)| {
-            let position = Position(*position as u64);
-            let bytes = row.get::<_, Option<&[u8]>>(0).ok_or_else(|| missing(position))?;
-            let stored = Stored { position, bytes: Bytes::copy_from_slice(bytes) };
+    let mut fetched: Vec<_> = scans.iter().map(|_| Vec::new()).collect();
+    if !wanted.is_empty() {
+        let sql = if backwards { fetch!("DESC") } else { fetch!("ASC") };
+        for row in link.query(sql, &[&firsts, &lasts, &wanted, &(Scan::PAGE_BYTES as i64)]).await? {
+            let stored = Stored {
+                position: Position(row.get::<_, i64>(1) as u64),
+                bytes: Bytes::copy_from_slice(row.get(2)),
+            };
+            fetched[row.get::<_, i64>(0) as usize - 1].push((stored, row.get::<_, i64>(3)));
+        }
+    }
+    let page = |(scan, positions, mut rows): (&Scan, Vec<i64>, Vec<(Stored, i64)>)| {
+        rows.sort_unstable_by_key(|(stored, _)| rank(stored.position.0 as i64));
+        let mut rows = rows.into_iter();
+        let records = positions.into_iter().map(|position| {
+            let position = Position(position as u64);
+            let row = rows.next().filter(|(stored, _)| stored.position == position);
+            let (stored, expected) = row.ok_or_else(|| missing(position))?;
             let altered =
                 || Error::Damaged(format!("the event at position {position} fails its checksum"));
-            (checksum(&stored) == row.get::<_, i64>(1)).then_some(stored).ok_or_else(altered)
+            (checksum(&stored) == expected).then_some(stored).ok_or_else(altered)
         });
         Scan { whole_appends: false, ..scan.clone() }.take(records)
     };
-    Ok(scans.iter().zip(found).map(page).collect())
+    Ok(izip!(scans, found, fetched).map(page).collect())
 }
 
 /// The parameters of `find!`, with an element per clause.
 type Columns = (Vec<i32>, Vec<String>, Vec<String>, Vec<i32>, Vec<i64>, Vec<i64>, Vec<i64>);
 
-/// Adds the positions for the scans of one direction to `found`.
-async fn find(link: &Link, scans: &[Scan], backwards: bool, found: &mut [Vec<i64>]) -> Result<()> {
+/// The positions that each scan's clauses list.
+async fn find(link: &Link, scans: &[Scan], backwards: bool) -> Result<Vec<Vec<i64>>> {
     let list = |numbers: &mut dyn Iterator<Item = i64>| {
         format!("{{{}}}", numbers.map(|n| n.to_string()).collect::<Vec<_>>().join(","))
     };
     let mut columns = Columns::default();
-    for (scan, number) in scans.iter().zip(0..).filter(|(scan, _)| scan.backwards == backwards) {
+    for (scan, number) in scans.iter().zip(0..) {
         for clause in scan.clauses.as_deref().unwrap_or_default() {
             let span = clause.span.within(scan.span);
             let terms = list(&mut clause.terms.iter().map(|term| term.0 as i64));
@@ -141,11 +156,12 @@ async fn find(link: &Link, scans: &[Scan], backwards: bool, found: &mut [Vec<i64
         }
     }
     let (numbers, terms, kinds, masks, afters, untils, limits) = &columns;
+    let mut found = vec![Vec::new(); scans.len()];
     if !numbers.is_empty() {
         let sql = if backwards { find!("DESC") } else { find!("ASC") };
         for row in link.query(sql, &[numbers, terms, kinds, masks, afters, untils, limits]).await? {
             found[row.get::<_, i32>(0) as usize].push(row.get(1));
         }
     }
-    Ok(())
+    Ok(found)
 }
