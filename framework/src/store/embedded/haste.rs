@@ -9,8 +9,10 @@ use crate::error::{Error, Result};
 
 /// A try gives up at its first access to the disk after this long.
 const PATIENCE: Duration = Duration::from_micros(500);
-/// After a slow try, none follows for this many times as long.
-const REST: u32 = 9;
+/// Slow tries take one part in this many of the time,
+const SHARE: u32 = 10;
+/// over about this long. A single one proves little: its thread may only have been preempted.
+const WINDOW: Duration = Duration::from_millis(200);
 
 /// When a read gives up, if ever.
 #[derive(Clone, Copy)]
@@ -28,7 +30,7 @@ impl Deadline {
     }
 }
 
-/// When the next try may begin.
+/// When the slow tries so far will have been made up for.
 pub(super) struct Haste(Mutex<Instant>);
 
 impl Haste {
@@ -39,12 +41,13 @@ impl Haste {
     /// `None` if the read is to be done on another thread, where any real error shows again.
     pub fn attempt<T>(&self, read: impl FnOnce(Deadline) -> Result<T>) -> Option<T> {
         let start = Instant::now();
-        if start < *self.0.lock() {
+        if start + WINDOW < *self.0.lock() {
             return None;
         }
         let (result, elapsed) = (read(Deadline(Some(start + PATIENCE))), start.elapsed());
         if elapsed > PATIENCE {
-            *self.0.lock() = start + (REST + 1) * elapsed;
+            let mut even = self.0.lock();
+            *even = start.max(*even) + SHARE * elapsed;
         }
         result.ok()
     }
