@@ -86,8 +86,7 @@ impl Reader {
             self.horizon = (self.scan.span.len() - rest.len()).saturating_mul(16);
         }
         let most = fitting(&records);
-        let is_largest =
-            self.largest == Scan::PAGE_RECORDS && self.scan.limit >= most.min(self.largest) / 2;
+        let is_largest = self.largest == Scan::PAGE_RECORDS && self.scan.limit >= most / 2;
         (self.scan.span, self.scan.is_long) = (rest, true);
         self.scan.limit = (self.scan.limit * 8).min(self.largest).min(most);
         if is_largest && !rest.is_empty() {

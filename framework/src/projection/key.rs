@@ -27,6 +27,8 @@ impl<A: Serialize, B: Serialize, C> Prefix<(A, B, C)> for (A, B) {}
 #[inline]
 pub(crate) fn ordered<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Result<()> {
     out.clear();
+    // Comparing the empty key of a single state is very slow at an address that has no memory.
+    out.reserve(1);
     key.serialize(Writer(out))
         .map_err(|cause| Error::Invalid(format!("a key cannot be stored: {cause}")))?;
     Limit::TagBytes.check(out.len())

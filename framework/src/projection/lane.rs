@@ -100,8 +100,7 @@ impl<P: Projection> Lane<P> {
         folded.is_sound = false;
         folded.rows.growth += loaded.iter().map(|(_, row)| row.bytes).sum::<usize>();
         folded.rows.rows.extend(loaded);
-        // Comparing the empty key of a single state is very slow at an address that has no memory.
-        let mut scratch = Vec::with_capacity(64);
+        let mut scratch = Vec::new();
         for stored in &page {
             folded
                 .rows

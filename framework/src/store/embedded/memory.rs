@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::generation::Generation;
+use super::generation::{FULL, Generation};
 use super::index::{Run, Runs};
 use super::tables::Mark;
 use crate::raw::{Position, Span, Stored};
@@ -31,6 +31,16 @@ impl Memory {
     /// gain nothing that was not in memory.
     pub fn number(&self) -> u64 {
         self.flushed.journal + self.generations().count() as u64
+    }
+
+    /// Whether a flush is due.
+    pub fn is_full(&self) -> bool {
+        self.fresh.weight >= FULL
+    }
+
+    /// Whether no tables are being written, behind which a sync could wait, and none are due.
+    pub fn is_calm(&self) -> bool {
+        self.flushing.is_none() && !self.is_rewriting && !self.is_full()
     }
 
     /// Whether all events and postings of a span are here.

@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use super::block::Block;
 use super::directory::Disk;
 use super::files::io_failure;
-use super::generation::{FULL, Generation, Group};
+use super::generation::{Generation, Group};
 use super::haste::Deadline;
 use super::index::Compactor;
 use super::journal::Journal;
@@ -93,13 +93,7 @@ impl Writer {
             && commit.records.iter().map(|stored| stored.bytes.len()).sum::<usize>() < 16 << 10
             && self.idle.elapsed() + self.sync_time < QUICK_COMMIT
             && self.shared.under_way.load(Ordering::Acquire) == 0
-            && self.is_calm()
-    }
-
-    /// Whether no tables are being written, behind which a sync could wait, and none are due.
-    fn is_calm(&self) -> bool {
-        let memory = self.shared.memory.read();
-        memory.flushing.is_none() && !memory.is_rewriting && memory.fresh.weight < FULL
+            && self.shared.memory.read().is_calm()
     }
 
     pub fn serve(&mut self, requests: impl IntoIterator<Item = Request>) {
@@ -183,7 +177,7 @@ impl Writer {
     }
 
     fn flush_if_due(&mut self) -> Result<()> {
-        if self.shared.memory.read().fresh.weight < FULL {
+        if !self.shared.memory.read().is_full() {
             return Ok(());
         }
         // Waiting for the last flush bounds the memory when the disk is slow.
