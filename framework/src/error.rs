@@ -1,10 +1,10 @@
 //! What can go wrong.
 
 use std::any::Any;
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use crate::limit::Limit;
 use crate::raw::Position;
@@ -16,29 +16,29 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 /// A failure that is not a decider's refusal.
 ///
+/// [`kind`](Self::kind) says who can do something about it. Where it has a cause, such as an
+/// [`io::Error`], [`source`](std::error::Error::source) gives that.
+///
 /// `Debug` prints the message too, so that it stays readable when `main` returns it.
-#[derive(Clone, thiserror::Error)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub enum Error {
     /// The input is past a stated limit.
-    #[error("{limit}: {actual} is above the limit of {}", limit.max())]
     Limit {
         /// The limit that was passed.
         limit: Limit,
         /// The size that was asked for.
         actual: usize,
     },
-    /// An argument or a setting makes no sense.
-    #[error("{0}")]
+    /// An argument makes no sense.
     Invalid(String),
+    /// The program is at fault: its builder, or one of its trait implementations.
+    Program(String),
     /// This user has already used the idempotency key for another command.
-    #[error("the idempotency key was already used for another command")]
     KeyReused,
     /// Your code panicked: a decider, a fold, an upcaster or a serde implementation.
-    #[error("panicked: {0}")]
     Panicked(String),
     /// A value could not be read back after storing, so it was not stored.
-    #[error("`{name}` cannot be stored: {problem}")]
     Unstorable {
         /// The event type or projection.
         name: String,
@@ -46,7 +46,6 @@ pub enum Error {
         problem: String,
     },
     /// A stored event cannot be decoded by the running code.
-    #[error("the event at position {position} cannot be read: {problem}")]
     Unreadable {
         /// Where the event is.
         position: Position,
@@ -54,13 +53,10 @@ pub enum Error {
         problem: String,
     },
     /// The declared event types would misread or overlook stored events, or contradict each other.
-    #[error("{0}")]
     Schema(String),
     /// Another app, in this process or another, has the directory open.
-    #[error("the store in {} is already open; only one app can use a directory at a time", .0.display())]
     InUse(PathBuf),
     /// The store has a format that this release does not know. It was left untouched.
-    #[error("the store has format {found}, and this release reads format {supported}")]
     Format {
         /// The store's format version.
         found: String,
@@ -68,13 +64,18 @@ pub enum Error {
         supported: u32,
     },
     /// Stored data is missing or malformed.
-    #[error("the store is damaged: {0}")]
     Damaged(String),
-    /// The disk or the database failed.
-    #[error("the store failed: {0}")]
+    /// The disk or the database failed. A full disk is an [`io::Error`] on either store.
     Store(Arc<dyn std::error::Error + Send + Sync>),
+    /// A file that you named, such as a backup, cannot be read or written.
+    #[non_exhaustive]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What the operating system said.
+        source: Arc<io::Error>,
+    },
     /// A projection has failed on an event, and waits for an operator to retry or skip it.
-    #[error("the projection `{name}` has stopped at position {position}: {cause}")]
     Stopped {
         /// The projection.
         name: String,
@@ -84,7 +85,6 @@ pub enum Error {
         cause: String,
     },
     /// A projection has no states that can answer this read until its rebuild ends.
-    #[error("the projection `{name}` is rebuilding, and has reached position {position} of {head}")]
     Rebuilding {
         /// The projection.
         name: String,
@@ -94,9 +94,6 @@ pub enum Error {
         head: Position,
     },
     /// A projection did not reach a position within the reader's time-out.
-    #[error(
-        "the projection `{name}` is at position {position}, and did not reach {wanted} in time"
-    )]
     TimedOut {
         /// The projection.
         name: String,
@@ -106,7 +103,6 @@ pub enum Error {
         wanted: Position,
     },
     /// Folding a projection again gave other states.
-    #[error("the projection `{name}` differs from a fresh fold, first at the key {key}")]
     Differs {
         /// The projection.
         name: String,
@@ -114,22 +110,133 @@ pub enum Error {
         key: String,
     },
     /// These did not stop in time at shutdown, and were cut short. The store is closed all the same.
-    #[error("did not stop in time: {}", .0.join(", "))]
     Stuck(Vec<String>),
     /// The app has been shut down.
-    #[error("the app has been shut down")]
     Closed,
 }
 
+/// Who can do something about an [`Error`]. A service can choose its status code by this.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The caller's mistake. The same call will fail again.
+    Input,
+    /// The store or its surroundings are busy, away or failing. The same call can succeed later,
+    /// though an operator may first have to act: to free disk space, say.
+    Transient,
+    /// A fault of the program, such as a panic or an undeclared event. It takes a new release.
+    Program,
+    /// Stored data is missing or malformed. It takes a repair or a backup.
+    Damaged,
+}
+
 impl Error {
+    /// Who can do something about it.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Limit { .. } | Self::Invalid(_) | Self::KeyReused => ErrorKind::Input,
+            Self::File { source, .. } if is_wrong_path(source) => ErrorKind::Input,
+            Self::File { .. }
+            | Self::Store(_)
+            | Self::InUse(_)
+            | Self::Rebuilding { .. }
+            | Self::TimedOut { .. }
+            | Self::Stuck(_)
+            | Self::Closed => ErrorKind::Transient,
+            Self::Program(_)
+            | Self::Panicked(_)
+            | Self::Unstorable { .. }
+            | Self::Unreadable { .. }
+            | Self::Schema(_)
+            | Self::Format { .. }
+            | Self::Stopped { .. }
+            | Self::Differs { .. } => ErrorKind::Program,
+            Self::Damaged(_) => ErrorKind::Damaged,
+        }
+    }
+
     pub(crate) fn store(cause: impl Into<BoxError>) -> Self {
         Self::Store(cause.into().into())
+    }
+
+    pub(crate) fn file(path: &Path, cause: io::Error) -> Self {
+        Self::File { path: path.to_owned(), source: Arc::new(cause) }
     }
 
     pub(crate) fn panicked(payload: &(dyn Any + Send)) -> Self {
         let text = payload.downcast_ref::<String>().map(String::as_str);
         let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
         Self::Panicked(text.unwrap_or("no message").to_owned())
+    }
+}
+
+fn is_wrong_path(error: &io::Error) -> bool {
+    use io::ErrorKind::{
+        InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound, PermissionDenied,
+    };
+    matches!(
+        error.kind(),
+        NotFound | PermissionDenied | IsADirectory | NotADirectory | InvalidInput | InvalidFilename
+    )
+}
+
+// thiserror would give the `Arc` as the source, which no caller could downcast to `io::Error`.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Store(source) => Some(&**source),
+            Self::File { source, .. } => Some(&**source),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Limit { limit, actual } => {
+                write!(f, "{limit}: {actual} is above the limit of {}", limit.max())
+            }
+            Self::Invalid(message) | Self::Program(message) | Self::Schema(message) => {
+                f.write_str(message)
+            }
+            Self::KeyReused => {
+                f.write_str("the idempotency key was already used for another command")
+            }
+            Self::Panicked(message) => write!(f, "panicked: {message}"),
+            Self::Unstorable { name, problem } => write!(f, "`{name}` cannot be stored: {problem}"),
+            Self::Unreadable { position, problem } => {
+                write!(f, "the event at position {position} cannot be read: {problem}")
+            }
+            Self::InUse(directory) => write!(
+                f,
+                "the store in {} is already open; only one app can use a directory at a time",
+                directory.display()
+            ),
+            Self::Format { found, supported } => {
+                write!(f, "the store has format {found}, and this release reads format {supported}")
+            }
+            Self::Damaged(damage) => write!(f, "the store is damaged: {damage}"),
+            Self::Store(source) => write!(f, "the store failed: {source}"),
+            Self::File { path, source } => write!(f, "cannot use {}: {source}", path.display()),
+            Self::Stopped { name, position, cause } => {
+                write!(f, "the projection `{name}` has stopped at position {position}: {cause}")
+            }
+            Self::Rebuilding { name, position, head } => write!(
+                f,
+                "the projection `{name}` is rebuilding, and has reached position {position} of {head}"
+            ),
+            Self::TimedOut { name, position, wanted } => write!(
+                f,
+                "the projection `{name}` is at position {position}, and did not reach {wanted} in time"
+            ),
+            Self::Differs { name, key } => write!(
+                f,
+                "the projection `{name}` differs from a fresh fold, first at the key {key}"
+            ),
+            Self::Stuck(names) => write!(f, "did not stop in time: {}", names.join(", ")),
+            Self::Closed => f.write_str("the app has been shut down"),
+        }
     }
 }
 
@@ -151,7 +258,7 @@ pub(crate) async fn guarded_async<T>(run: impl Future<Output = Result<T>>) -> Re
     caught.unwrap_or_else(|payload| Err(Error::panicked(&*payload)))
 }
 
-/// The result of one of our own tasks.
+/// The result of one of our own tasks. A task is only cancelled when the app or its runtime closes.
 pub(crate) fn joined<T>(result: Result<Result<T>, tokio::task::JoinError>) -> Result<T> {
     result.unwrap_or_else(|error| {
         Err(error.try_into_panic().map_or(Error::Closed, |payload| Error::panicked(&*payload)))
@@ -159,6 +266,9 @@ pub(crate) fn joined<T>(result: Result<Result<T>, tokio::task::JoinError>) -> Re
 }
 
 /// Why a command or an append gave no receipt.
+///
+/// An [`Error`] does not convert into this. With `?`, the failure of a read that follows a successful
+/// command would otherwise claim that nothing was written.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ExecuteError<R> {
     /// The decider, or an append's condition, said no. Nothing was written.
@@ -166,16 +276,10 @@ pub enum ExecuteError<R> {
     Refused(R),
     /// Something failed. Nothing was written.
     #[error("nothing was written: {0}")]
-    Failed(Error),
+    Failed(#[source] Error),
     /// The commit failed in a way that leaves open whether the events were stored. Send the command
     /// again under the same idempotency key to find out. Until its key can be looked up, such a
     /// command gets this answer too.
     #[error("the outcome is unknown: {0}")]
-    Unknown(Error),
-}
-
-impl<R> From<Error> for ExecuteError<R> {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
+    Unknown(#[source] Error),
 }

@@ -52,15 +52,18 @@
 
 mod app;
 mod clock;
+mod cluster;
 #[cfg(feature = "console")]
 pub mod console;
 mod decision;
 mod error;
 mod event;
+mod evolution;
 mod limit;
 mod log;
 pub mod ops;
 mod projection;
+mod random;
 pub mod raw;
 mod store;
 mod subscription;
@@ -72,7 +75,7 @@ mod worker;
 pub use app::{App, Builder};
 pub use bailiwick_macros::{Event, Model, Query, Tag};
 pub use decision::{Context, Decider, Each, Evolve, Missing, Model, Models, Query, Receipt, State};
-pub use error::{BoxError, Error, ExecuteError};
+pub use error::{BoxError, Error, ErrorKind, ExecuteError};
 pub use event::{Event, Key, Retracted, Schema, Tag};
 pub use jiff::Timestamp;
 pub use limit::Limit;

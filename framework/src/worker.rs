@@ -25,12 +25,12 @@ pub(crate) trait Worker: Send + 'static {
 }
 
 /// Makes a worker at the start, and again after each panic.
-pub(crate) struct Recipe {
+pub(crate) struct ChildSpec {
     pub name: String,
     pub make: Box<dyn Fn() -> Box<dyn Worker> + Send + Sync>,
 }
 
-impl Recipe {
+impl ChildSpec {
     pub fn new<W: Worker>(
         name: impl Into<String>,
         make: impl Fn() -> W + Send + Sync + 'static,
@@ -42,19 +42,19 @@ impl Recipe {
 /// Checks the name of a projection, a handler or a group.
 pub(crate) fn check_name(name: &str) -> Result<()> {
     if name.is_empty() {
-        return Err(Error::Invalid("a projection, a handler or a group needs a name".into()));
+        return Err(Error::Program("a projection, a handler or a group needs a name".into()));
     }
     Limit::NameBytes.check(name.len())
 }
 
 /// Tells a worker that someone may have changed its document.
 #[derive(Default)]
-pub(crate) struct Poke {
+pub(crate) struct ChangeSignal {
     is_set: AtomicBool,
     notify: Notify,
 }
 
-impl Poke {
+impl ChangeSignal {
     pub fn set(&self) {
         self.is_set.store(true, Ordering::Release);
         self.notify.notify_one();

@@ -9,7 +9,9 @@ const USAGE: &str =
     "write `#[model(events = YourEvents, by = YourTag)]`; `by` and `last` are optional";
 
 pub fn expand(input: &DeriveInput) -> Expansion {
-    let (mut events, mut by, mut last) = (None::<Type>, None::<Type>, false);
+    let mut events = None::<Type>;
+    let mut by = None::<Type>;
+    let mut last = false;
     // The values are types, which darling cannot parse without quotes.
     for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("model")) {
         attribute.parse_nested_meta(|option| {

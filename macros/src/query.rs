@@ -92,7 +92,8 @@ pub fn expand(input: &DeriveInput) -> Expansion {
     }
 
     // A missing model ends the attempt only where a key needs it, so that the rest load together.
-    let (mut fields, mut steps) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut steps = Vec::new();
     let mut pending = Vec::<&Ident>::new();
     for (index, entry) in entries.iter().enumerate() {
         let field = &entry.name;

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 /// Each may name those before it.
-const ORDER: &str = "raw clock worker store event timeline log decision projection subscription \
-                     app ops console testing";
+const ORDER: &str = "raw clock random worker store event timeline evolution cluster log decision \
+                     projection subscription app ops console testing";
 
 fn code(path: &Path) -> Vec<String> {
     match fs::read_dir(path) {

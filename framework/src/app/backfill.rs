@@ -6,14 +6,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use crate::log::Log;
-use crate::worker::{Recipe, Worker};
+use crate::worker::{ChildSpec, Worker};
 
 pub(super) struct Backfill(Arc<Log>);
 
 impl Backfill {
-    pub fn recipe(log: &Arc<Log>) -> Option<Recipe> {
+    pub fn spec(log: &Arc<Log>) -> Option<ChildSpec> {
         let log = log.clone();
-        (!log.stale.is_empty()).then(|| Recipe::new("the backfill", move || Self(log.clone())))
+        (!log.outdated.is_empty())
+            .then(|| ChildSpec::new("the backfill", move || Self(log.clone())))
     }
 }
 
@@ -24,15 +25,15 @@ impl Worker for Backfill {
         let mut heads = self.0.store.watch();
         let head = heads.borrow_and_update().position;
         let mut pause = Duration::from_millis(250);
-        for stale in &self.0.stale {
+        for outdated in &self.0.outdated {
             // A type that fails is still read by scanning, which reports the same error.
-            if let Err(error) = self.0.backfill(stale, head).await {
-                tracing::error!(event = stale.name, version = stale.version, %error, "the backfill failed");
+            if let Err(error) = outdated.backfill(&self.0.store, &self.0.types, head).await {
+                tracing::error!(event = outdated.name, version = outdated.version, %error, "the backfill failed");
                 pause = Duration::from_secs(10);
             }
         }
         tokio::time::sleep(pause).await;
-        if self.0.stale.iter().all(|stale| stale.mark() >= stale.until.min(head))
+        if self.0.outdated.iter().all(|outdated| outdated.mark() >= outdated.until.min(head))
             && heads.changed().await.is_err()
         {
             std::future::pending::<()>().await;

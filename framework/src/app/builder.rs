@@ -9,20 +9,21 @@ use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
 use super::backfill::Backfill;
+use super::heartbeat::Heartbeat;
 use super::{App, Monitor, Running, Supervisor};
 use crate::clock::Clock;
-use crate::decision::{Decider, Desk, Settings};
+use crate::decision::{Decider, DecisionHandle, Settings};
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSet, Schema};
-use crate::log::{Heartbeat, Log};
-use crate::projection::{Projection, Registered, Served};
+use crate::log::Log;
+use crate::projection::{Projection, RegisteredProjection, ViewReader};
 use crate::raw::Recorded;
 use crate::store::{self, Opening, Store};
 use crate::subscription::{
-    Consumer, Group, Handler, Hub, Joined, Timer, start_handler, start_reaction, start_timer,
-    timer_group,
+    Consumer, Group, Handler, Hub, RegisteredGroup, Timer, start_handler, start_reaction,
+    start_timer, timer_group,
 };
-use crate::worker::Recipe;
+use crate::worker::ChildSpec;
 
 /// What an [`App`] is made of. Every setting has a default that is fit for production.
 #[derive(Default)]
@@ -30,38 +31,38 @@ use crate::worker::Recipe;
 pub struct Builder {
     schema: Schema,
     settings: Settings,
-    parts: Vec<Part>,
+    starters: Vec<Starter>,
 }
 
 /// Starts one projection, handler or group, once the log is open.
-type Part = Box<dyn for<'a> FnOnce(&'a mut Assembly) -> BoxFuture<'a, Result<()>> + Send>;
+type Starter = Box<dyn for<'a> FnOnce(&'a mut Assembly) -> BoxFuture<'a, Result<()>> + Send>;
 
 struct Assembly {
     log: Arc<Log>,
-    desk: Desk,
+    decisions: DecisionHandle,
     hub: Arc<Hub>,
     clock: Clock,
-    projections: Vec<Arc<dyn Registered>>,
-    groups: Vec<Arc<dyn Joined>>,
-    recipes: Vec<Recipe>,
+    projections: Vec<Arc<dyn RegisteredProjection>>,
+    groups: Vec<Arc<dyn RegisteredGroup>>,
+    specs: Vec<ChildSpec>,
 }
 
 impl Assembly {
-    fn add(&mut self, recipe: Recipe) -> Result<()> {
-        if self.recipes.iter().any(|other| other.name == recipe.name) {
-            return Err(Error::Invalid(format!(
+    fn add(&mut self, spec: ChildSpec) -> Result<()> {
+        if self.specs.iter().any(|other| other.name == spec.name) {
+            return Err(Error::Program(format!(
                 "the {} is registered twice; each needs its own name",
-                recipe.name
+                spec.name
             )));
         }
-        self.recipes.push(recipe);
+        self.specs.push(spec);
         Ok(())
     }
 
     async fn group<E: Event>(&mut self, group: Group<E>) -> Result<Consumer<E>> {
-        let (consumer, recipe) = group.start(&self.hub, &self.clock).await?;
+        let (consumer, spec) = group.start(&self.hub, &self.clock).await?;
         self.groups.push(Arc::new(consumer.clone()));
-        self.add(recipe).map(|()| consumer)
+        self.add(spec).map(|()| consumer)
     }
 }
 
@@ -79,11 +80,11 @@ impl Builder {
 
     /// Keeps a projection, and declares its events.
     pub fn projection<P: Projection>(self) -> Self {
-        self.part::<P::Event>(Box::new(|app| {
+        self.starter::<P::Event>(Box::new(|app| {
             Box::pin(async {
-                let (projection, recipe) = Served::<P>::start(&app.log)?;
+                let (projection, spec) = ViewReader::<P>::start(&app.log)?;
                 app.projections.push(projection);
-                app.add(recipe)
+                app.add(spec)
             })
         }))
     }
@@ -91,14 +92,14 @@ impl Builder {
     /// Runs a handler, and declares its events. Its cursor is stored under `name`.
     pub fn handler<H: Handler>(self, name: impl Into<String>, handler: H) -> Self {
         let name = name.into();
-        self.part::<H::Event>(Box::new(|app| {
+        self.starter::<H::Event>(Box::new(|app| {
             Box::pin(async { app.add(start_handler(&app.hub, name, handler)?) })
         }))
     }
 
     /// Keeps a persistent group, and declares its events. Join it with [`App::consumer`].
     pub fn group<E: Event>(self, group: Group<E>) -> Self {
-        self.part::<E>(Box::new(|app| Box::pin(async { app.group(group).await.map(drop) })))
+        self.starter::<E>(Box::new(|app| Box::pin(async { app.group(group).await.map(drop) })))
     }
 
     /// For each event of a group, runs the command that `react` gives, with its effect exactly once.
@@ -110,26 +111,26 @@ impl Builder {
         group: Group<E>,
         react: impl Fn(&E, &Recorded) -> Option<D> + Send + Sync + 'static,
     ) -> Self {
-        self.part::<E>(Box::new(|app| {
+        self.starter::<E>(Box::new(|app| {
             Box::pin(async {
                 let consumer = app.group(group).await?;
-                app.add(start_reaction(consumer, app.desk.clone(), react))
+                app.add(start_reaction(consumer, app.decisions.clone(), react))
             })
         }))
     }
 
     /// Runs a timer, and declares its events.
     pub fn timer<T: Timer>(self) -> Self {
-        self.part::<T::Event>(Box::new(|app| {
+        self.starter::<T::Event>(Box::new(|app| {
             Box::pin(async {
                 let consumer = app.group(timer_group::<T>()).await?;
-                app.add(start_timer::<T>(consumer, app.desk.clone()))
+                app.add(start_timer::<T>(consumer, app.decisions.clone()))
             })
         }))
     }
 
-    fn part<E: Event>(mut self, part: Part) -> Self {
-        self.parts.push(part);
+    fn starter<E: Event>(mut self, starter: Starter) -> Self {
+        self.starters.push(starter);
         self.schema(Schema::reading(EventSet::of::<E>()))
     }
 
@@ -178,32 +179,32 @@ impl Builder {
     async fn assemble(self, store: Arc<dyn Store>) -> Result<App> {
         let log = Arc::new(Log::open(store, self.schema).await?);
         let clock = self.settings.clock.clone();
-        let (desk, consistency) = Desk::new(log.clone(), self.settings);
+        let (decisions, consistency) = DecisionHandle::new(log.clone(), self.settings);
         let (hub, waker) = Hub::start(log.clone());
-        let recipes = [consistency, waker]
+        let specs = [consistency, waker]
             .into_iter()
-            .chain(Backfill::recipe(&log))
-            .chain(Heartbeat::recipe(&log))
+            .chain(Backfill::spec(&log))
+            .chain(Heartbeat::spec(&log))
             .collect();
         let mut app = Assembly {
             log,
-            desk,
+            decisions,
             hub,
             clock,
             projections: Vec::new(),
             groups: Vec::new(),
-            recipes,
+            specs,
         };
-        for part in self.parts {
-            part(&mut app).await?;
+        for starter in self.starters {
+            starter(&mut app).await?;
         }
-        let Assembly { log, desk, hub, projections, groups, mut recipes, .. } = app;
+        let Assembly { log, decisions, hub, projections, groups, mut specs, .. } = app;
         let monitor = Monitor { log: log.clone(), projections, samples: Arc::default() };
         let sampler = monitor.clone();
-        recipes.push(Recipe::new("the monitor", move || sampler.clone()));
-        log.beat().await?;
-        let supervisor = Supervisor::start(recipes).await?;
-        Ok(App(Arc::new(Running { log, desk, hub, monitor, groups, supervisor })))
+        specs.push(ChildSpec::new("the monitor", move || sampler.clone()));
+        log.node.send_heartbeat().await?;
+        let supervisor = Supervisor::start(specs).await?;
+        Ok(App(Arc::new(Running { log, decisions, hub, monitor, groups, supervisor })))
     }
 }
 

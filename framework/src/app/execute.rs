@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use super::App;
-use crate::decision::{Append, Claim, Decider, Receipt, Request, Task};
+use crate::decision::{Append, Decider, IdempotencyKey, Receipt, Request, Task};
 use crate::error::{ExecuteError, Result, guarded};
 use crate::event::{Appendable, canonical};
 use crate::raw::{Conflict, Origin};
@@ -72,11 +72,17 @@ fn send<T: Task>(
     Execute { app, task, origin, key }: Execute<T>,
 ) -> Executing<T::Event, T::Refusal> {
     Box::pin(async move {
-        origin.check()?;
+        origin.check().map_err(ExecuteError::Failed)?;
         let claim = key.map(|(key, digest)| {
-            Claim::new(&key, &origin, guarded(|| digest(&task))?).map(Box::new)
+            IdempotencyKey::new(&key, &origin, guarded(|| digest(&task))?).map(Box::new)
         });
-        app.0.desk.execute(task, Request { origin, claim: claim.transpose()? }).await
+        app.0
+            .decisions
+            .execute(
+                task,
+                Request { origin, claim: claim.transpose().map_err(ExecuteError::Failed)? },
+            )
+            .await
     })
 }
 

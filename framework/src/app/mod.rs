@@ -3,6 +3,7 @@
 mod backfill;
 mod builder;
 mod execute;
+mod heartbeat;
 mod model;
 mod monitor;
 mod read;
@@ -24,13 +25,13 @@ pub use self::read::Read;
 pub use self::status::{BackfillStatus, Status};
 use self::supervisor::Supervisor;
 pub use self::view::{View, Views};
-use crate::decision::{Append, Decider, Desk, Evolve};
+use crate::decision::{Append, Decider, DecisionHandle, Evolve};
 use crate::error::{Error, Result};
 use crate::event::{Appendable, Event};
 use crate::log::Log;
-use crate::projection::{Projection, Projector, Served};
+use crate::projection::{Projection, Projector, ViewReader};
 use crate::raw::{self, Condition, Known, Position};
-use crate::subscription::{Consumer, GroupControl, Hub, Joined, Subscription};
+use crate::subscription::{Consumer, GroupControl, Hub, RegisteredGroup, Subscription};
 
 /// An open store, with the actors that serve it. Clones are cheap, and share everything.
 ///
@@ -41,10 +42,10 @@ pub struct App(Arc<Running>);
 
 struct Running {
     log: Arc<Log>,
-    desk: Desk,
+    decisions: DecisionHandle,
     hub: Arc<Hub>,
     monitor: Monitor,
-    groups: Vec<Arc<dyn Joined>>,
+    groups: Vec<Arc<dyn RegisteredGroup>>,
     supervisor: Supervisor,
 }
 
@@ -105,9 +106,10 @@ impl App {
 
     /// Joins a group that was given to [`Builder::group`] with the same event type.
     pub fn consumer<E: Event>(&self, group: &str) -> Result<Consumer<E>> {
-        let consumer = (&*self.group(group)?.group as &dyn Any).downcast_ref().cloned();
+        let consumer =
+            (&*self.group(group).map_err(in_program)?.group as &dyn Any).downcast_ref().cloned();
         consumer.ok_or_else(|| {
-            Error::Invalid(format!(
+            Error::Program(format!(
                 "the group `{group}` is not of `{}`",
                 std::any::type_name::<E>()
             ))
@@ -140,10 +142,11 @@ impl App {
         &self.0.monitor
     }
 
-    fn served<P: Projection>(&self) -> Result<Arc<Served<P>>> {
-        let projection: Arc<dyn Any + Send + Sync> = self.projector(P::NAME)?.projection;
+    fn view_reader<P: Projection>(&self) -> Result<Arc<ViewReader<P>>> {
+        let projection: Arc<dyn Any + Send + Sync> =
+            self.projector(P::NAME).map_err(in_program)?.projection;
         projection.downcast().map_err(|_| {
-            Error::Invalid(format!("another type is registered as the projection `{}`", P::NAME))
+            Error::Program(format!("another type is registered as the projection `{}`", P::NAME))
         })
     }
 
@@ -168,14 +171,19 @@ impl App {
     /// Later calls on any clone fail with [`Error::Closed`]. Commands get a minute, and then
     /// background work 3 seconds; [`Error::Stuck`] names whatever had to be cut short.
     pub async fn shutdown(&self) -> Result<()> {
-        let drained = self.0.desk.drain().await;
+        let drained = self.0.decisions.drain().await;
         let stopped = self.0.supervisor.stop().await;
         self.0.log.closed.cancel();
         // Should this fail, the other nodes only wait a little longer.
-        let _ = self.0.log.leave().await;
+        let _ = self.0.log.node.leave().await;
         self.0.log.store.close().await;
         drained.and(stopped)
     }
+}
+
+/// An unknown name may be an operator's typing. Where it comes with a Rust type, the program chose it.
+fn in_program(unknown_name: Error) -> Error {
+    Error::Program(unknown_name.to_string())
 }
 
 fn unregistered(kind: &str, name: &str) -> Error {

@@ -6,7 +6,7 @@ use std::future::IntoFuture;
 use futures_util::future::BoxFuture;
 
 use super::App;
-use crate::decision::{Evolve, Look, Request, fold};
+use crate::decision::{Evolve, ReadModel, Request, fold};
 use crate::error::{ExecuteError, Result};
 use crate::raw::Known;
 
@@ -39,7 +39,7 @@ impl<M: Evolve + Clone> IntoFuture for ModelRead<M> {
             if let Some(known) = known {
                 return fold::fresh(&app.0.log, key, app.0.log.resolve(known).await?).await;
             }
-            match app.0.desk.execute(Look::<M>(key), Request::default()).await {
+            match app.0.decisions.execute(ReadModel::<M>(key), Request::default()).await {
                 Err(ExecuteError::Refused(model)) => Ok(model),
                 Err(ExecuteError::Failed(error) | ExecuteError::Unknown(error)) => Err(error),
                 Ok(_) => unreachable!("a look never appends"),

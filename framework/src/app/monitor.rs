@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::Status;
 use crate::log::Log;
-use crate::projection::Registered;
+use crate::projection::RegisteredProjection;
 use crate::worker::Worker;
 
 pub(crate) const SAMPLE_PERIOD: Duration = Duration::from_secs(2);
@@ -19,7 +19,7 @@ pub(crate) const SAMPLES: usize = 150;
 #[derive(Clone)]
 pub(crate) struct Monitor {
     pub(super) log: Arc<Log>,
-    pub(super) projections: Vec<Arc<dyn Registered>>,
+    pub(super) projections: Vec<Arc<dyn RegisteredProjection>>,
     /// Oldest first.
     pub samples: Arc<Mutex<VecDeque<Status>>>,
 }

@@ -11,8 +11,8 @@ use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use super::App;
 use crate::error::Result;
 use crate::event::{Event, Selection};
-use crate::log::Reader;
 use crate::raw::{self, Position, Query, Recorded, Span};
+use crate::store::Reader;
 
 /// A call of [`App::read`]: a stream of events, each with how it was recorded. Awaiting it collects
 /// them. It ends at the head that it finds when it starts, or after its first error.
@@ -75,7 +75,9 @@ impl<E: Send + 'static> Read<E> {
     }
 
     fn start(&self) -> BoxStream<'static, Result<(E, Recorded)>> {
-        let (app, selection, bounds) = (self.app.clone(), self.selection.clone(), self.bounds);
+        let app = self.app.clone();
+        let selection = self.selection.clone();
+        let bounds = self.bounds;
         let open = async move {
             let log = &app.0.log;
             let selection = selection.checked(&log.types)?;

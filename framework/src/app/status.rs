@@ -92,11 +92,11 @@ impl Monitor {
             );
         }
         status.projections.sort_by(|a, b| a.name.cmp(&b.name));
-        let backfills = self.log.stale.iter().map(|stale| BackfillStatus {
-            event: stale.name.to_owned(),
-            version: stale.version,
-            position: stale.mark(),
-            to: stale.until.min(status.head),
+        let backfills = self.log.outdated.iter().map(|outdated| BackfillStatus {
+            event: outdated.name.to_owned(),
+            version: outdated.version,
+            position: outdated.mark(),
+            to: outdated.until.min(status.head),
         });
         status.backfills = backfills.filter(|backfill| backfill.position < backfill.to).collect();
         Ok(status)

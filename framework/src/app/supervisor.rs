@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
-use crate::worker::{Recipe, Worker};
+use crate::worker::{ChildSpec, Worker};
 
 /// How long workers get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(3);
@@ -27,12 +27,12 @@ pub(super) struct Supervisor {
 }
 
 impl Supervisor {
-    pub async fn start(recipes: Vec<Recipe>) -> Result<Self> {
+    pub async fn start(specs: Vec<ChildSpec>) -> Result<Self> {
         let stopping = CancellationToken::new();
-        let unfinished = Names::new(recipes.iter().map(|recipe| recipe.name.clone()).collect());
+        let unfinished = Names::new(specs.iter().map(|spec| spec.name.clone()).collect());
         let root = Root { stopping: stopping.clone(), unfinished: unfinished.clone() };
         // Unnamed, because ractor's names are global to the process.
-        let (root, _) = Actor::spawn(None, root, recipes).await.map_err(Error::store)?;
+        let (root, _) = Actor::spawn(None, root, specs).await.map_err(Error::store)?;
         Ok(Self { root, stopping, unfinished })
     }
 
@@ -59,18 +59,18 @@ struct Root {
     unfinished: Names,
 }
 
-type Children = HashMap<ActorId, Arc<Recipe>>;
+type Children = HashMap<ActorId, Arc<ChildSpec>>;
 
 impl Root {
     async fn spawn(
         &self,
         root: &ActorRef<()>,
-        recipe: Arc<Recipe>,
+        spec: Arc<ChildSpec>,
         delay: Duration,
-    ) -> Handled<(ActorId, Arc<Recipe>)> {
-        let child = Child { stopping: self.stopping.clone(), recipe: recipe.clone(), delay };
+    ) -> Handled<(ActorId, Arc<ChildSpec>)> {
+        let child = Child { stopping: self.stopping.clone(), spec: spec.clone(), delay };
         let (child, _) = Actor::spawn_linked(None, child, (), root.get_cell()).await?;
-        Ok((child.get_id(), recipe))
+        Ok((child.get_id(), spec))
     }
 }
 
@@ -78,12 +78,12 @@ impl Root {
 impl Actor for Root {
     type Msg = ();
     type State = Children;
-    type Arguments = Vec<Recipe>;
+    type Arguments = Vec<ChildSpec>;
 
-    async fn pre_start(&self, root: ActorRef<()>, recipes: Vec<Recipe>) -> Handled<Children> {
+    async fn pre_start(&self, root: ActorRef<()>, specs: Vec<ChildSpec>) -> Handled<Children> {
         let mut children = Children::new();
-        for recipe in recipes {
-            children.extend([self.spawn(&root, recipe.into(), Duration::ZERO).await?]);
+        for spec in specs {
+            children.extend([self.spawn(&root, spec.into(), Duration::ZERO).await?]);
         }
         Ok(children)
     }
@@ -99,13 +99,13 @@ impl Actor for Root {
             SupervisionEvent::ActorTerminated(child, ..) => (child, None),
             _ => return Ok(()),
         };
-        let Some(recipe) = children.remove(&child.get_id()) else { return Ok(()) };
+        let Some(spec) = children.remove(&child.get_id()) else { return Ok(()) };
         match failure.filter(|_| !self.stopping.is_cancelled()) {
             Some(error) => {
-                tracing::error!(actor = recipe.name, %error, "restarting after a failure");
-                children.extend([self.spawn(&root, recipe, RESTART_DELAY).await?]);
+                tracing::error!(actor = spec.name, %error, "restarting after a failure");
+                children.extend([self.spawn(&root, spec, RESTART_DELAY).await?]);
             }
-            None => self.unfinished.send_modify(|names| _ = names.remove(&recipe.name)),
+            None => self.unfinished.send_modify(|names| _ = names.remove(&spec.name)),
         }
         Ok(())
     }
@@ -113,7 +113,7 @@ impl Actor for Root {
 
 struct Child {
     stopping: CancellationToken,
-    recipe: Arc<Recipe>,
+    spec: Arc<ChildSpec>,
     delay: Duration,
 }
 
@@ -125,7 +125,7 @@ impl Actor for Child {
     type Arguments = ();
 
     async fn pre_start(&self, _: ActorRef<()>, (): ()) -> Handled<Box<dyn Worker>> {
-        Ok((self.recipe.make)())
+        Ok((self.spec.make)())
     }
 
     async fn post_start(&self, myself: ActorRef<()>, _: &mut Box<dyn Worker>) -> Handled {

@@ -12,34 +12,34 @@ use tokio_util::task::AbortOnDropHandle;
 use super::App;
 use crate::error::{Result, joined};
 use crate::log::Log;
-use crate::projection::{Prefix, Projection, Served, Wait, ordered};
+use crate::projection::{Prefix, Projection, ViewReader, Wait, ordered};
 use crate::raw::Position;
 
 /// What both kinds of read have.
-struct Call<P: Projection> {
-    served: Result<Arc<Served<P>>>,
+struct ViewCall<P: Projection> {
+    view_reader: Result<Arc<ViewReader<P>>>,
     log: Arc<Log>,
     wait: Wait,
     is_current: bool,
 }
 
-impl<P: Projection> Call<P> {
+impl<P: Projection> ViewCall<P> {
     fn new(app: &App) -> Self {
         let wait = Wait { position: Position::ZERO, timeout: Duration::from_secs(5) };
-        Self { served: app.served(), log: app.0.log.clone(), wait, is_current: false }
+        Self { view_reader: app.view_reader(), log: app.0.log.clone(), wait, is_current: false }
     }
 
     fn key<K: serde::Serialize + ?Sized>(&mut self, key: &K) -> Vec<u8> {
         let mut bytes = Vec::new();
         if let Err(error) = ordered(key, &mut bytes) {
-            self.served = Err(error);
+            self.view_reader = Err(error);
         }
         bytes
     }
 
-    async fn start(self) -> Result<(Arc<Served<P>>, Wait)> {
+    async fn start(self) -> Result<(Arc<ViewReader<P>>, Wait)> {
         let head = if self.is_current { self.log.head().await? } else { Position::ZERO };
-        Ok((self.served?, Wait { position: self.wait.position.max(head), ..self.wait }))
+        Ok((self.view_reader?, Wait { position: self.wait.position.max(head), ..self.wait }))
     }
 }
 
@@ -69,13 +69,13 @@ macro_rules! waiting_options {
 /// this key. Unless told to wait, it may be a moment behind the log.
 #[must_use = "nothing happens until this is awaited"]
 pub struct View<P: Projection> {
-    call: Call<P>,
+    call: ViewCall<P>,
     key: Vec<u8>,
 }
 
 impl<P: Projection> View<P> {
     pub(super) fn new(app: &App, key: &P::Key) -> Self {
-        let mut call = Call::new(app);
+        let mut call = ViewCall::new(app);
         Self { key: call.key(key), call }
     }
 
@@ -84,9 +84,10 @@ impl<P: Projection> View<P> {
     /// Gives what `transform` makes of the state, without copying the state. The projector waits
     /// for it, so keep it quick.
     pub async fn map<T: Send>(self, transform: impl FnOnce(&P) -> T + Send) -> Result<T> {
-        let ((served, wait), mut transform) = (self.call.start().await?, Some(transform));
+        let (view_reader, wait) = self.call.start().await?;
+        let mut transform = Some(transform);
         let mut look = |state: &P| transform.take().map(|transform| transform(state));
-        let (_, result) = served.get(&self.key, wait, None, &mut look).await?;
+        let (_, result) = view_reader.get(&self.key, wait, None, &mut look).await?;
         Ok(result.expect("a state is looked at once"))
     }
 
@@ -94,14 +95,15 @@ impl<P: Projection> View<P> {
     /// its first error.
     pub fn watch(self) -> BoxStream<'static, Result<P>> {
         let changes = async move {
-            let (served, wait) = self.call.start().await?;
+            let (view_reader, wait) = self.call.start().await?;
             Result::<_>::Ok(stream::try_unfold(
-                (served, self.key, None),
-                move |(served, key, seen)| async move {
+                (view_reader, self.key, None),
+                move |(view_reader, key, seen)| async move {
                     // In a task, because a stream that is left half-polled must not hold the projector's lock.
                     let next = tokio::spawn(async move {
-                        let (stamp, state) = served.get(&key, wait, seen, &mut P::clone).await?;
-                        Ok(Some((state, (served, key, Some(stamp)))))
+                        let (stamp, state) =
+                            view_reader.get(&key, wait, seen, &mut P::clone).await?;
+                        Ok(Some((state, (view_reader, key, Some(stamp)))))
                     });
                     joined(AbortOnDropHandle::new(next).await)
                 },
@@ -124,7 +126,7 @@ impl<P: Projection> IntoFuture for View<P> {
 /// one position.
 #[must_use = "nothing happens until this is awaited"]
 pub struct Views<P: Projection> {
-    call: Call<P>,
+    call: ViewCall<P>,
     from: Vec<u8>,
     prefix: Vec<u8>,
     limit: usize,
@@ -132,7 +134,7 @@ pub struct Views<P: Projection> {
 
 impl<P: Projection> Views<P> {
     pub(super) fn new(app: &App) -> Self {
-        Self { call: Call::new(app), from: Vec::new(), prefix: Vec::new(), limit: usize::MAX }
+        Self { call: ViewCall::new(app), from: Vec::new(), prefix: Vec::new(), limit: usize::MAX }
     }
 
     waiting_options!();
@@ -170,8 +172,8 @@ impl<P: Projection> IntoFuture for Views<P> {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let (served, wait) = self.call.start().await?;
-            served.list(&self.from, &self.prefix, self.limit, wait).await
+            let (view_reader, wait) = self.call.start().await?;
+            view_reader.list(&self.from, &self.prefix, self.limit, wait).await
         })
     }
 }

@@ -25,16 +25,16 @@ enum Command {
         #[command(flatten)]
         shown: Shown,
         #[command(flatten)]
-        filter: Selection,
+        filter: ReadArguments,
     },
     /// Show the stored event types and their shapes
     Schema(Shown),
     /// Show how far projections, handlers and groups have come
     Status(Shown),
     /// Check continuity, checksums, the index and the checkpoints; fail on any damage
-    Verify(Store),
+    Verify(StoreArgument),
     /// Rebuild the index from the log, while no app is running
-    Reindex(Store),
+    Reindex(StoreArgument),
     /// Write a backup
     Export(Backup),
     /// Fill a new store from a backup
@@ -49,7 +49,7 @@ enum Command {
 }
 
 #[derive(Args)]
-struct Store {
+struct StoreArgument {
     /// A directory, or a postgres:// URL
     store: PathBuf,
 }
@@ -57,7 +57,7 @@ struct Store {
 #[derive(Args)]
 struct Shown {
     #[command(flatten)]
-    at: Store,
+    at: StoreArgument,
     /// Print JSON; for `read`, a line per event
     #[arg(long)]
     json: bool,
@@ -66,13 +66,13 @@ struct Shown {
 #[derive(Args)]
 struct Backup {
     #[command(flatten)]
-    at: Store,
+    at: StoreArgument,
     /// The backup file
     file: PathBuf,
 }
 
 #[derive(Args)]
-struct Selection {
+struct ReadArguments {
     /// Of this type; give it again for any of several
     #[arg(long = "type", value_name = "NAME")]
     types: Vec<String>,
@@ -102,9 +102,9 @@ struct Selection {
     limit: Option<usize>,
 }
 
-impl From<Selection> for Filter {
+impl From<ReadArguments> for Filter {
     fn from(
-        Selection { types, tags, correlation, from, to, since, before, backwards, limit }: Selection,
+        ReadArguments { types, tags, correlation, from, to, since, before, backwards, limit }: ReadArguments,
     ) -> Self {
         Self {
             types,
@@ -136,7 +136,7 @@ fn progress_bar() -> impl FnMut(Position, Position) + Send {
 }
 
 async fn run(command: Command, out: &mut impl Write) -> Result<(), BoxError> {
-    let open = async |Store { store }: &Store| Inspector::open(store).await;
+    let open = async |StoreArgument { store }: &StoreArgument| Inspector::open(store).await;
     match command {
         Command::Info(Shown { at, json }) => {
             show::value(out, &open(&at).await?.info().await?, json, show::info)?;

@@ -8,13 +8,13 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Deserialize;
 
-use super::page::Frame;
+use super::page::Responder;
 use crate::app::App;
 use crate::error::Error;
 use crate::raw::Position;
 
 #[derive(Deserialize)]
-pub(super) struct Order {
+pub(super) struct ActionForm {
     name: String,
     action: String,
     /// A position to skip, or the id of a parked event.
@@ -22,16 +22,16 @@ pub(super) struct Order {
     event: String,
 }
 
-impl Order {
+impl ActionForm {
     fn unknown(&self) -> Error {
         Error::Invalid(format!("there is no action {:?}", self.action))
     }
 }
 
 pub(super) async fn projection(
-    frame: Frame,
+    frame: Responder,
     State(app): State<App>,
-    Form(order): Form<Order>,
+    Form(order): Form<ActionForm>,
 ) -> Response {
     let act = async {
         let projector = app.projector(&order.name)?;
@@ -55,9 +55,9 @@ pub(super) async fn projection(
 }
 
 pub(super) async fn group(
-    frame: Frame,
+    frame: Responder,
     State(app): State<App>,
-    Form(order): Form<Order>,
+    Form(order): Form<ActionForm>,
 ) -> Response {
     let act = async {
         let group = app.group(&order.name)?;
@@ -73,7 +73,7 @@ pub(super) async fn group(
 }
 
 /// A later failure can only cut the download short, and an import refuses such a file.
-pub(super) async fn backup(frame: Frame, State(app): State<App>) -> Response {
+pub(super) async fn backup(frame: Responder, State(app): State<App>) -> Response {
     let mut bytes = app.inspector().backup();
     let first = match bytes.try_next().await {
         Ok(first) => first,

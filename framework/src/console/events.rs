@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::page::Frame;
+use super::page::Responder;
 use crate::app::App;
 use crate::error::{Error, Result};
 use crate::ops::Filter;
@@ -57,7 +57,7 @@ impl Form {
 }
 
 #[derive(Serialize)]
-struct Found {
+struct FoundEvents {
     head: Position,
     /// Newest first.
     events: Vec<Value>,
@@ -66,7 +66,7 @@ struct Found {
 }
 
 #[derive(Deserialize)]
-struct Row {
+struct EventRow {
     position: u64,
     recorded: jiff::Timestamp,
     r#type: String,
@@ -79,7 +79,7 @@ struct Row {
     data: Value,
 }
 
-impl Row {
+impl EventRow {
     fn data(&self) -> String {
         let text = format!("{:#}", self.data);
         // Short values read best on one line.
@@ -98,28 +98,28 @@ impl Row {
 
 #[derive(Template)]
 #[template(path = "events.html")]
-struct Page<'a> {
-    frame: &'a Frame,
+struct EventsPage<'a> {
+    frame: &'a Responder,
     form: &'a Form,
     head: Position,
-    rows: Vec<Row>,
+    rows: Vec<EventRow>,
     /// The query of the next page.
     older: Option<String>,
 }
 
-async fn find(app: &App, form: &Form) -> Result<Found> {
+async fn find(app: &App, form: &Form) -> Result<FoundEvents> {
     let mut events: Vec<Value> = app.inspector().events(form.filter()?).try_collect().await?;
     let older =
         events.drain(PAGE.min(events.len())..).next().and_then(|next| next["position"].as_u64());
-    Ok(Found { head: app.store().head().await?.position, events, older })
+    Ok(FoundEvents { head: app.store().head().await?.position, events, older })
 }
 
 pub(super) async fn page(
-    frame: Frame,
+    frame: Responder,
     State(app): State<App>,
     Query(form): Query<Form>,
 ) -> Response {
-    frame.show(find(&app, &form).await, |Found { head, events, older }| {
+    frame.show(find(&app, &form).await, |FoundEvents { head, events, older }| {
         let rows = events
             .into_iter()
             .map(serde_json::from_value)
@@ -127,7 +127,7 @@ pub(super) async fn page(
             .map_err(askama::Error::custom)?;
         let older = older
             .map(|to| serde_urlencoded::to_string(Form { to: to.to_string(), ..form.clone() }));
-        Page {
+        EventsPage {
             frame: &frame,
             form: &form,
             head,

@@ -29,7 +29,7 @@ impl Access {
     /// The token is shorter than 16 bytes, and so could be guessed.
     pub fn token(token: &str) -> Result<Self> {
         if token.len() < 16 {
-            return Err(Error::Invalid("the console's token needs at least 16 bytes".into()));
+            return Err(Error::Program("the console's token needs at least 16 bytes".into()));
         }
         Ok(Self(Some(token.into())))
     }

@@ -14,13 +14,13 @@ use serde_json::json;
 use crate::error::{Error, Result};
 
 /// How a request is to be answered.
-pub(super) struct Frame {
+pub(super) struct Responder {
     /// What every link starts with.
     pub base: String,
     wants_json: bool,
 }
 
-impl<S: Send + Sync> FromRequestParts<S> for Frame {
+impl<S: Send + Sync> FromRequestParts<S> for Responder {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Infallible> {
@@ -43,11 +43,11 @@ impl<S: Send + Sync> FromRequestParts<S> for Frame {
 #[derive(Template)]
 #[template(path = "error.html")]
 struct ErrorPage<'a> {
-    frame: &'a Frame,
+    frame: &'a Responder,
     message: String,
 }
 
-impl Frame {
+impl Responder {
     /// The path of the log's page. A nested router answers only without the last slash.
     pub fn home(&self) -> &str {
         if self.base.is_empty() { "/" } else { &self.base }
@@ -76,10 +76,9 @@ impl Frame {
 
     pub fn failure(&self, error: &Error) -> Response {
         let is_callers = matches!(error, Error::Invalid(_) | Error::Limit { .. });
-        let (status, message) = (
-            if is_callers { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR },
-            error.to_string(),
-        );
+        let status =
+            if is_callers { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR };
+        let message = error.to_string();
         let body = if self.wants_json {
             Json(json!({ "error": message })).into_response()
         } else {

@@ -5,7 +5,7 @@ use axum::extract::{Query, State};
 use axum::response::Response;
 use serde::Deserialize;
 
-use super::page::Frame;
+use super::page::Responder;
 use crate::app::{App, SAMPLE_PERIOD, SAMPLES};
 use crate::ops::{EventTypeInfo, Parked, Status};
 
@@ -13,13 +13,15 @@ const PARKED_PAGE: usize = 100;
 
 #[derive(Template)]
 #[template(path = "types.html")]
-struct Types<'a> {
-    frame: &'a Frame,
+struct TypesPage<'a> {
+    frame: &'a Responder,
     types: Vec<EventTypeInfo>,
 }
 
-pub(super) async fn types(frame: Frame, State(app): State<App>) -> Response {
-    frame.show(app.inspector().event_types().await, |types| Types { frame: &frame, types }.render())
+pub(super) async fn types(frame: Responder, State(app): State<App>) -> Response {
+    frame.show(app.inspector().event_types().await, |types| {
+        TypesPage { frame: &frame, types }.render()
+    })
 }
 
 /// A lag over time, for an SVG that is `SAMPLES` wide and 30 high.
@@ -31,7 +33,7 @@ struct Plot {
 #[derive(Template)]
 #[template(path = "projections.html")]
 struct Projections<'a> {
-    frame: &'a Frame,
+    frame: &'a Responder,
     app: &'a App,
     status: Status,
 }
@@ -43,7 +45,8 @@ impl Projections<'_> {
             status.projections.iter().find(|projection| projection.name == name)
         });
         let lags: Vec<_> = earlier.map(|projection| projection.lag).chain([*lag]).collect();
-        let (peak, start) = (lags.iter().copied().max().unwrap_or(0), SAMPLES + 1 - lags.len());
+        let peak = lags.iter().copied().max().unwrap_or(0);
+        let start = SAMPLES + 1 - lags.len();
         let point = |(index, lag): (usize, &u64)| {
             format!("{},{:.1} ", start + index, 29.0 - 28.0 * *lag as f64 / peak.max(1) as f64)
         };
@@ -55,7 +58,7 @@ impl Projections<'_> {
     }
 }
 
-pub(super) async fn projections(frame: Frame, State(app): State<App>) -> Response {
+pub(super) async fn projections(frame: Responder, State(app): State<App>) -> Response {
     frame.show(app.status().await, |status| {
         Projections { frame: &frame, app: &app, status }.render()
     })
@@ -64,12 +67,12 @@ pub(super) async fn projections(frame: Frame, State(app): State<App>) -> Respons
 #[derive(Template)]
 #[template(path = "groups.html")]
 struct Groups<'a> {
-    frame: &'a Frame,
+    frame: &'a Responder,
     app: &'a App,
     status: Status,
 }
 
-pub(super) async fn groups(frame: Frame, State(app): State<App>) -> Response {
+pub(super) async fn groups(frame: Responder, State(app): State<App>) -> Response {
     frame.show(app.status().await, |status| Groups { frame: &frame, app: &app, status }.render())
 }
 
@@ -82,13 +85,13 @@ pub(super) struct Which {
 #[derive(Template)]
 #[template(path = "parked.html")]
 struct ParkedPage<'a> {
-    frame: &'a Frame,
+    frame: &'a Responder,
     group: &'a str,
     parked: Vec<Parked>,
 }
 
 pub(super) async fn parked(
-    frame: Frame,
+    frame: Responder,
     State(app): State<App>,
     Query(Which { group, above }): Query<Which>,
 ) -> Response {

@@ -12,10 +12,10 @@ use smallvec::{SmallVec, smallvec};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::actor::{Inbox, Message};
 use super::fold::{self, Fold, KnownSets};
 use super::query::{Lookup, ModelKey};
-use super::tail::Tail;
+use super::sequencer::{Inbox, Message};
+use super::uncommitted::Uncommitted;
 use crate::error::{Error, Result, guarded, guarded_async};
 use crate::log::{Log, Route, Routes, UNTAGGED};
 use crate::raw::{Head, Position, Query, Span, Stored};
@@ -68,7 +68,7 @@ pub(super) struct Cache {
     slots: Slab<Slot>,
     serial: u32,
     routes: Routes,
-    tail: Tail,
+    uncommitted: Uncommitted,
     sets: KnownSets,
     budget: u64,
     weight: u64,
@@ -98,7 +98,7 @@ impl Cache {
             slots: Slab::new(),
             serial: 0,
             routes: Routes::default(),
-            tail: Tail::default(),
+            uncommitted: Uncommitted::default(),
             sets: KnownSets::default(),
             budget,
             weight: 0,
@@ -130,7 +130,7 @@ impl Cache {
     /// The last position up to `tip` that can be read from the log. The tail holds the rest.
     pub fn durable(&mut self, tip: Position) -> Position {
         let durable = self.heads.borrow().position.min(tip);
-        self.tail.forget_up_to(durable);
+        self.uncommitted.forget_up_to(durable);
         durable
     }
 
@@ -147,11 +147,14 @@ impl Cache {
             Some((id, _)) => id,
             None => {
                 let query = fold.query(&self.log.types, &mut self.sets, &key.tags)?;
-                (self.serial, self.misses) = (self.serial.wrapping_add(1), self.misses + 1);
+                self.serial = self.serial.wrapping_add(1);
+                self.misses = self.misses + 1;
                 let id = SlotId { index: self.slots.vacant_key() as u32, serial: self.serial };
                 let state = self.start(id, &query, Span { after: fold.after(), until: tip }, fold);
                 self.routes.add(id.index, &query);
-                let (model, serial, uses) = (key.model, id.serial, Cell::new(0));
+                let model = key.model;
+                let serial = id.serial;
+                let uses = Cell::new(0);
                 self.slots.insert(Slot { model, query, state, weight: 0, serial, pins: 0, uses });
                 id
             }
@@ -172,16 +175,19 @@ impl Cache {
         mut fold: Box<dyn Fold>,
     ) -> SlotState {
         let span = Span { until: self.durable(span.until), ..span };
-        let missed = self.tail.candidates(&self.routes, query);
+        let missed = self.uncommitted.candidates(&self.routes, query);
         if missed.is_empty() && self.log.surely_lacks(query, span) {
             return SlotState::Ready(fold);
         }
-        let (log, inbox, query) = (self.log.clone(), self.inbox.clone(), query.clone());
+        let log = self.log.clone();
+        let inbox = self.inbox.clone();
+        let query = query.clone();
         let task = tokio::spawn(async move {
             let loaded = guarded_async(fold::load(&log, &query, span, &mut *fold)).await;
             let _ = inbox.send(Message::Loaded(id, loaded.map(|()| fold)));
         });
-        let (waiters, _task) = (SmallVec::new(), AbortOnDropHandle::new(task));
+        let waiters = SmallVec::new();
+        let _task = AbortOnDropHandle::new(task);
         SlotState::Loading(Box::new(Loading {
             until: span.until,
             missed,
@@ -208,7 +214,8 @@ impl Cache {
             fold.feed(&self.log.types, query, stored)?;
         }
         let state = if loading.missed_bytes > MAX_MISSED_BYTES {
-            let (query, span) = (query.clone(), Span { after: loading.until, until: tip });
+            let query = query.clone();
+            let span = Span { after: loading.until, until: tip };
             self.start(id, &query, span, fold)
         } else {
             SlotState::Ready(fold)
@@ -285,7 +292,7 @@ impl Cache {
 
     pub fn clear(&mut self) {
         (0..self.slots.capacity()).for_each(|index| self.remove(index as u32, None));
-        self.tail = Tail::default();
+        self.uncommitted = Uncommitted::default();
     }
 
     /// Brings the models up to date with these records. If that fails, the models that any of them
@@ -294,7 +301,7 @@ impl Cache {
         let mut reached = SmallVec::<[u32; 8]>::new();
         let applied = records.iter().try_for_each(|stored| self.push(stored, &mut reached));
         if let (Err(_), Some(first)) = (&applied, records.first()) {
-            self.tail.forget_after(first.position.previous());
+            self.uncommitted.forget_after(first.position.previous());
             reached.drain(..).for_each(|index| self.remove(index, None));
         }
         reached.into_iter().for_each(|index| self.weigh(index));
@@ -304,7 +311,8 @@ impl Cache {
 
     #[inline]
     fn push(&mut self, stored: &Stored, reached: &mut SmallVec<[u32; 8]>) -> Result<()> {
-        let (types, mut matched) = (&self.log.types, SmallVec::<[u32; 8]>::new());
+        let types = &self.log.types;
+        let mut matched = SmallVec::<[u32; 8]>::new();
         let mut routes: SmallVec<[Route; 8]> = smallvec![UNTAGGED];
         types.visit(stored, |part| {
             part.for_each_tag(|tag| routes.push(self.routes.of(tag)));
@@ -314,7 +322,7 @@ impl Cache {
                 .for_each(|index| matched.push(index));
             Ok(())
         })?;
-        self.tail.push(stored, &routes);
+        self.uncommitted.push(stored, &routes);
         matched.sort_unstable();
         matched.dedup();
         reached.extend_from_slice(&matched);

@@ -64,7 +64,8 @@ impl<M: Evolve> Fold for Folded<M> {
         let mut matched = false;
         types.decode(stored, query, |event, recorded| {
             if M::LAST {
-                (self.model, self.folded_bytes) = (M::default(), 0);
+                self.model = M::default();
+                self.folded_bytes = 0;
             }
             self.model.evolve(&self.key, &event, &recorded);
             self.folded_bytes += stored.bytes.len();

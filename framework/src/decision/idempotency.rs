@@ -11,15 +11,15 @@ use crate::limit::Limit;
 use crate::log::Log;
 use crate::raw::record::{from_bytes, to_bytes};
 use crate::raw::{EventId, Head, Origin, Position, Query, Span, Stored};
-use crate::store::{Commit, CommitError, Key, Space, Store};
+use crate::store::{Commit, CommitError, Space, StateKey, Store};
 
 /// A key, and the digest of the command that comes with it.
-pub(crate) struct Claim {
-    pub(super) key: Key,
+pub(crate) struct IdempotencyKey {
+    pub(super) key: StateKey,
     command: u128,
 }
 
-impl Claim {
+impl IdempotencyKey {
     /// A caller's key, which belongs to the user.
     pub fn new(key: &str, origin: &Origin, command: u128) -> Result<Self> {
         if key.is_empty() {
@@ -80,14 +80,14 @@ pub(crate) fn is_key_used_by(stored: &[u8], head: Position) -> Result<bool> {
 #[derive(Default)]
 pub(super) struct Keys {
     /// Each with the batch that stores it; 0 if it is stored already.
-    used: HashMap<Key, (u64, Used)>,
+    used: HashMap<StateKey, (u64, Used)>,
     batch: u64,
     durable_batch: Arc<AtomicU64>,
 }
 
 impl Keys {
     /// Begins a batch that has these claims. The caller holds the turn.
-    pub async fn begin(&mut self, store: &dyn Store, keys: Vec<Key>) -> Result<()> {
+    pub async fn begin(&mut self, store: &dyn Store, keys: Vec<StateKey>) -> Result<()> {
         self.batch += 1;
         // Forgetting comes before reading: what is durable by now, the read below finds.
         let durable = self.durable_batch.load(Ordering::Acquire);
@@ -105,14 +105,14 @@ impl Keys {
     }
 
     /// The first success under this key, if there was one.
-    pub fn first(&self, claim: &Claim) -> Result<Option<Success>> {
+    pub fn first(&self, claim: &IdempotencyKey) -> Result<Option<Success>> {
         match self.used.get(&claim.key) {
             Some((_, used)) if used.command != claim.command => Err(Error::KeyReused),
             used => Ok(used.map(|(_, used)| used.success)),
         }
     }
 
-    pub fn store(&mut self, claim: &Claim, success: Success, commit: &mut Commit) {
+    pub fn store(&mut self, claim: &IdempotencyKey, success: Success, commit: &mut Commit) {
         let used = Used { command: claim.command, success };
         commit.state.push((claim.key.clone(), to_bytes(&used)));
         self.used.insert(claim.key.clone(), (self.batch, used));
@@ -120,7 +120,8 @@ impl Keys {
 
     /// To be called once the current batch is durable.
     pub fn on_durable(&self) -> impl FnOnce() + Send + use<> {
-        let (durable, batch) = (self.durable_batch.clone(), self.batch);
+        let durable = self.durable_batch.clone();
+        let batch = self.batch;
         move || _ = durable.fetch_max(batch, Ordering::Release)
     }
 }

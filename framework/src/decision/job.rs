@@ -7,13 +7,14 @@ use smallvec::SmallVec;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::cache::SlotId;
-use super::idempotency::{Claim, Success};
+use super::idempotency::{IdempotencyKey, Success};
 use super::task::{Task, Verdict};
 use super::{Context, Missing, Models};
 use crate::error::{Error, Result, guarded};
 use crate::event::{Appendable, Types};
+use crate::evolution::{Catalogue, CatalogueEntry};
 use crate::limit::Limit;
-use crate::log::{Catalogue, Entry, Log};
+use crate::log::Log;
 use crate::raw::{Position, Stored};
 use crate::store::CommitError;
 
@@ -53,7 +54,7 @@ impl From<Error> for Outcome {
 #[derive(Default)]
 pub(crate) struct Encoded {
     pub records: SmallVec<[Stored; 1]>,
-    pub grown: Vec<Entry>,
+    pub grown: Vec<CatalogueEntry>,
 }
 
 pub(crate) fn encode_append<E: Appendable>(
@@ -64,7 +65,9 @@ pub(crate) fn encode_append<E: Appendable>(
     buffer: &mut BytesMut,
 ) -> Result<Encoded> {
     Limit::EventsPerAppend.check(events.len())?;
-    let (mut encoded, mut grown, mut bytes) = (SmallVec::<[_; 1]>::new(), Vec::new(), 0);
+    let mut encoded = SmallVec::<[_; 1]>::new();
+    let mut grown = Vec::new();
+    let mut bytes = 0;
     for (event, position) in events.iter().zip(context.head.0 + 1..) {
         let event = guarded(|| catalogue.admit(types, event, Position(position), &mut grown))?;
         if let Some(target) =
@@ -152,7 +155,7 @@ impl<T: Task> Work for Typed<T> {
 
 pub(super) struct Job<W: ?Sized = dyn Work> {
     pub context: Context,
-    pub claim: Option<Box<Claim>>,
+    pub claim: Option<Box<IdempotencyKey>>,
     pub span: tracing::Span,
     /// The models that stay in the cache while this job waits for others.
     pub pins: SmallVec<[SlotId; 2]>,

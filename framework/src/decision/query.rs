@@ -177,7 +177,7 @@ impl<'a> Models<'a> {
         match result {
             Ok(done) => Ok(Attempt::Done(done)),
             Err(_) if asked.wanted.is_empty() => {
-                Err(Error::Invalid("a query gave `Missing`, but no model is".into()))
+                Err(Error::Program("a query gave `Missing`, but no model is".into()))
             }
             Err(_) => Ok(Attempt::Missing(asked)),
         }

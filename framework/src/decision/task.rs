@@ -138,9 +138,9 @@ impl Fold for LastMatch {
 }
 
 /// Reads a model. Like a refusal, the copy is handed over once all that it saw is durable.
-pub(crate) struct Look<M: Evolve>(pub M::Key);
+pub(crate) struct ReadModel<M: Evolve>(pub M::Key);
 
-impl<M: Evolve + Clone> Task for Look<M> {
+impl<M: Evolve + Clone> Task for ReadModel<M> {
     type Event = raw::Event;
     type Refusal = M;
     const REFUSED: &str = "read";

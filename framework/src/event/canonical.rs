@@ -12,48 +12,48 @@ use crate::raw::record::put;
 /// Digests are stored, so what this gives for a value must never change.
 pub(crate) fn digest(value: &impl Serialize) -> Result<u128> {
     let mut bytes = Vec::with_capacity(256);
-    let written = value.serialize(Writer(&mut bytes));
-    written.map_err(|cause| Error::Invalid(format!("a value cannot be serialized: {cause}")))?;
+    let written = value.serialize(DigestWriter(&mut bytes));
+    written.map_err(|cause| Error::Program(format!("a value cannot be serialized: {cause}")))?;
     Ok(xxh3_128(&bytes))
 }
 
-type Written<T = ()> = Result<T, Mismatch>;
+type DigestResult<T = ()> = Result<T, Mismatch>;
 
-struct Writer<'a>(&'a mut Vec<u8>);
+struct DigestWriter<'a>(&'a mut Vec<u8>);
 
-impl<'a> Writer<'a> {
+impl<'a> DigestWriter<'a> {
     fn name(self, name: &str) -> Self {
         put(&mut *self.0, &name);
         self
     }
 
     /// `unordered` is how many fields make one entry, if the entries' order means nothing.
-    fn open(self, unordered: Option<usize>) -> Written<Inside<'a>> {
-        Ok(Inside { out: self.0, unordered, starts: Vec::new() })
+    fn open(self, unordered: Option<usize>) -> DigestResult<DigestFields<'a>> {
+        Ok(DigestFields { out: self.0, unordered, starts: Vec::new() })
     }
 }
 
-struct Inside<'a> {
+struct DigestFields<'a> {
     out: &'a mut Vec<u8>,
     unordered: Option<usize>,
     starts: Vec<usize>,
 }
 
-impl Inside<'_> {
-    fn field<T: Serialize + ?Sized>(&mut self, _: &str, value: &T) -> Written {
+impl DigestFields<'_> {
+    fn field<T: Serialize + ?Sized>(&mut self, _: &str, value: &T) -> DigestResult {
         if self.unordered.is_some() {
             self.starts.push(self.out.len());
         }
         self.out.push(1);
-        value.serialize(Writer(self.out))
+        value.serialize(DigestWriter(self.out))
     }
 
-    fn skipped(&mut self, _: &str) -> Written {
+    fn skipped(&mut self, _: &str) -> DigestResult {
         self.out.push(2);
         Ok(())
     }
 
-    fn finish(self) -> Written {
+    fn finish(self) -> DigestResult {
         if let (Some(step), Some(&first)) = (self.unordered, self.starts.first()) {
             let starts = self.starts.iter().step_by(step).rev();
             let mut entries: Vec<_> = starts.map(|start| self.out.split_off(*start)).collect();
@@ -66,32 +66,32 @@ impl Inside<'_> {
     }
 }
 
-compound!(Inside<'_>);
+compound!(DigestFields<'_>);
 
 macro_rules! scalar {
     ($method:ident $_de:ident $_visit:ident $type:ty, $_scalar:ident) => {
-        fn $method(self, value: $type) -> Written {
+        fn $method(self, value: $type) -> DigestResult {
             put(self.0, &value);
             Ok(())
         }
     };
 }
 
-impl<'a> Serializer for Writer<'a> {
+impl<'a> Serializer for DigestWriter<'a> {
     type Ok = ();
     type Error = Mismatch;
-    type SerializeSeq = Inside<'a>;
-    type SerializeTuple = Inside<'a>;
-    type SerializeTupleStruct = Inside<'a>;
-    type SerializeTupleVariant = Inside<'a>;
-    type SerializeMap = Inside<'a>;
-    type SerializeStruct = Inside<'a>;
-    type SerializeStructVariant = Inside<'a>;
+    type SerializeSeq = DigestFields<'a>;
+    type SerializeTuple = DigestFields<'a>;
+    type SerializeTupleStruct = DigestFields<'a>;
+    type SerializeTupleVariant = DigestFields<'a>;
+    type SerializeMap = DigestFields<'a>;
+    type SerializeStruct = DigestFields<'a>;
+    type SerializeStructVariant = DigestFields<'a>;
 
     scalars!(scalar);
 
     /// serde shows a set as a sequence, so only its type can tell that it has no order.
-    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Written {
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> DigestResult {
         let collection = type_name::<I>().split('<').next().unwrap_or_default();
         let is_unordered =
             ["HashSet", "DashSet", "BinaryHeap"].iter().any(|name| collection.ends_with(name));
@@ -100,19 +100,19 @@ impl<'a> Serializer for Writer<'a> {
         inside.finish()
     }
 
-    fn serialize_unit(self) -> Written {
+    fn serialize_unit(self) -> DigestResult {
         Ok(())
     }
 
-    fn serialize_unit_struct(self, name: &'static str) -> Written {
+    fn serialize_unit_struct(self, name: &'static str) -> DigestResult {
         self.serialize_str(name)
     }
 
-    fn serialize_none(self) -> Written {
+    fn serialize_none(self) -> DigestResult {
         self.serialize_bool(false)
     }
 
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Written {
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> DigestResult {
         self.0.push(1);
         value.serialize(self)
     }
@@ -121,11 +121,11 @@ impl<'a> Serializer for Writer<'a> {
         self,
         name: &'static str,
         value: &T,
-    ) -> Written {
+    ) -> DigestResult {
         value.serialize(self.name(name))
     }
 
-    fn serialize_unit_variant(self, set: &'static str, _: u32, name: &'static str) -> Written {
+    fn serialize_unit_variant(self, set: &'static str, _: u32, name: &'static str) -> DigestResult {
         self.name(set).serialize_str(name)
     }
 
@@ -135,23 +135,27 @@ impl<'a> Serializer for Writer<'a> {
         _: u32,
         name: &'static str,
         value: &T,
-    ) -> Written {
+    ) -> DigestResult {
         value.serialize(self.name(set).name(name))
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Written<Inside<'a>> {
+    fn serialize_seq(self, _: Option<usize>) -> DigestResult<DigestFields<'a>> {
         self.open(None)
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Written<Inside<'a>> {
+    fn serialize_map(self, _: Option<usize>) -> DigestResult<DigestFields<'a>> {
         self.open(Some(2))
     }
 
-    fn serialize_tuple(self, _: usize) -> Written<Inside<'a>> {
+    fn serialize_tuple(self, _: usize) -> DigestResult<DigestFields<'a>> {
         self.open(None)
     }
 
-    fn serialize_tuple_struct(self, name: &'static str, _: usize) -> Written<Inside<'a>> {
+    fn serialize_tuple_struct(
+        self,
+        name: &'static str,
+        _: usize,
+    ) -> DigestResult<DigestFields<'a>> {
         self.name(name).open(None)
     }
 
@@ -161,11 +165,11 @@ impl<'a> Serializer for Writer<'a> {
         _: u32,
         name: &'static str,
         _: usize,
-    ) -> Written<Inside<'a>> {
+    ) -> DigestResult<DigestFields<'a>> {
         self.name(set).name(name).open(None)
     }
 
-    fn serialize_struct(self, name: &'static str, _: usize) -> Written<Inside<'a>> {
+    fn serialize_struct(self, name: &'static str, _: usize) -> DigestResult<DigestFields<'a>> {
         self.name(name).open(None)
     }
 
@@ -175,7 +179,7 @@ impl<'a> Serializer for Writer<'a> {
         _: u32,
         name: &'static str,
         _: usize,
-    ) -> Written<Inside<'a>> {
+    ) -> DigestResult<DigestFields<'a>> {
         self.name(set).name(name).open(None)
     }
 }

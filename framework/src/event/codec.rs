@@ -93,9 +93,9 @@ pub trait Appendable: Send + Sync + 'static {
     fn digest(&self) -> Result<u128, Error>;
 }
 
-struct Content<'a, E>(&'a E);
+struct Payload<'a, E>(&'a E);
 
-impl<E: Event> Serialize for Content<'_, E> {
+impl<E: Event> Serialize for Payload<'_, E> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.0.write(serializer)
     }
@@ -109,16 +109,16 @@ impl<E: Event> Appendable for E {
     fn to_raw(&self) -> Result<raw::Event, Mismatch> {
         let Label { name, version, retracts, .. } = self.label();
         let name = compact_str::CompactString::const_new(name);
-        let payload = encode(&Content(self))?;
+        let payload = encode(&Payload(self))?;
         Ok(raw::Event { name, version, retracts, tags: tags_of(self), payload })
     }
 
     fn trace(&self, shape: &mut Cow<'_, Shape>) -> Result<(), Mismatch> {
-        Shape::trace(shape, &Content(self))
+        Shape::trace(shape, &Payload(self))
     }
 
     fn digest(&self) -> Result<u128, Error> {
-        canonical::digest(&Content(self))
+        canonical::digest(&Payload(self))
     }
 }
 

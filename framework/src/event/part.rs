@@ -52,8 +52,8 @@ impl Types {
         let record = stored.record()?;
         let ids = Ids { own: stored.position.into(), retracts: record.retracts };
         let mut source = Source::new(record.name, record.version, Body::Bytes(record.payload));
-        let declared = self.any_stale.then(|| self.get(record.name, record.version)).flatten();
-        guarded(|| match declared.filter(|declared| stored.position <= declared.stale_until()) {
+        let declared = self.any_outdated.then(|| self.get(record.name, record.version)).flatten();
+        guarded(|| match declared.filter(|declared| stored.position <= declared.outdated_until()) {
             None => each(&mut Part::new(&record, ids, source)),
             Some(declared) => self.convert(declared, &mut source, &record, ids, &mut each),
         })
@@ -83,7 +83,8 @@ impl Types {
     ) -> Result<()> {
         let mut index = 0;
         let mut sink = |leaf: &mut dyn Leaf| {
-            let (label, ids) = (leaf.label(), ids.part(&from.ty, index));
+            let label = leaf.label();
+            let ids = ids.part(&from.ty, index);
             index += 1;
             let mut source = Source::new(label.name, label.version, Body::Value(leaf));
             match self.get(label.name, label.version).filter(|next| next.upcaster.is_some()) {
@@ -152,7 +153,8 @@ impl<'a> Part<'a> {
 
     #[cold]
     fn check_not_in<E: Event>(&self) -> Result<()> {
-        let (name, set) = (self.source.name(), std::any::type_name::<E>());
+        let name = self.source.name();
+        let set = std::any::type_name::<E>();
         let known = EventType::all_in::<E>().iter().any(|ty| ty.is(&name, self.source.version));
         let cause = match (known, self.source.retracts) {
             (true, None) => return Ok(()),

@@ -22,7 +22,7 @@ pub(crate) struct Declared {
 
 impl Declared {
     /// The last position at which a stored event's own tags cannot be trusted.
-    pub fn stale_until(&self) -> Position {
+    pub fn outdated_until(&self) -> Position {
         if self.upcaster.is_some() { Position::MAX } else { self.retag_until }
     }
 }
@@ -32,7 +32,7 @@ pub(crate) struct Types {
     by_name: HashMap<&'static [u8], Vec<Declared>>,
     ignored: Vec<String>,
     /// False while every stored event can be read as it is.
-    pub(super) any_stale: bool,
+    pub(super) any_outdated: bool,
 }
 
 fn refuse<T>(message: String) -> Result<T> {
@@ -41,8 +41,8 @@ fn refuse<T>(message: String) -> Result<T> {
 
 impl Types {
     pub fn new(schema: Schema) -> Result<Self> {
-        let any_stale = !schema.upcasters.is_empty();
-        let mut types = Self { ignored: schema.ignored, any_stale, ..Self::default() };
+        let any_outdated = !schema.upcasters.is_empty();
+        let mut types = Self { ignored: schema.ignored, any_outdated, ..Self::default() };
         schema.types.into_iter().try_for_each(|ty| types.declare(ty))?;
         for (old, upcaster) in schema.upcasters {
             let Label { name, version, .. } = old.label;
@@ -133,13 +133,14 @@ impl Types {
     pub fn retag(&mut self, name: &str, version: u32, until: Position) {
         if let Some(declared) = self.get_mut(name, version) {
             declared.retag_until = until;
-            self.any_stale |= until > Position::ZERO;
+            self.any_outdated |= until > Position::ZERO;
         }
     }
 
     /// Every type that upcasters can make of this one, directly or in several steps.
     pub fn successors<'a>(&'a self, start: &'a Declared) -> Vec<&'a Declared> {
-        let (mut found, mut open) = (Vec::<&Declared>::new(), vec![start]);
+        let mut found = Vec::<&Declared>::new();
+        let mut open = vec![start];
         while let Some(declared) = open.pop() {
             let targets = declared.upcaster.iter().flat_map(|upcaster| &upcaster.targets);
             for target in targets.filter_map(|ty| self.get(ty.label.name, ty.label.version)) {

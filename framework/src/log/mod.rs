@@ -1,14 +1,6 @@
 //! The log as the running code sees it: a store, read through the declared types.
 
-mod audit;
-mod backfill;
-mod catalogue;
-mod check;
-mod json;
-mod node;
-mod reader;
 mod routes;
-mod stale;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -18,21 +10,18 @@ use smallvec::smallvec;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::catalogue::{Catalogue, Entry};
-use self::node::Node;
-pub(crate) use self::node::{Heartbeat, NodeId};
-pub(crate) use self::reader::Reader;
 pub(crate) use self::routes::{Route, Routes, UNTAGGED};
-use self::stale::Stale;
+use crate::cluster::Node;
 use crate::error::{Error, Result};
 use crate::event::{EventSet, Schema, Types, canonical};
+use crate::evolution::{Catalogue, CatalogueEntry, OutdatedType};
 use crate::raw::{Head, Item, Known, Position, Query, Span, Stored};
-use crate::store::{Clause, Kinds, Scan, Space, Store, Term};
+use crate::store::{Clause, Reader, Scan, Space, Store, Term, TypeFilter};
 
 pub(crate) struct Log {
     pub store: Arc<dyn Store>,
     pub types: Types,
-    pub stale: Vec<Stale>,
+    pub outdated: Vec<OutdatedType>,
     pub node: Node,
     /// Ends the waits of those who outlive the app.
     pub closed: CancellationToken,
@@ -53,17 +42,19 @@ impl Log {
         for entry in catalogue.entries() {
             types.retag(&entry.name, entry.version, entry.retag_until());
         }
-        let stale = Stale::all(&store, &types, &catalogue).await?;
-        Ok(Self { types, stale, checked, ..untyped })
+        let outdated = OutdatedType::all(&store, &types, &catalogue).await?;
+        Ok(Self { types, outdated, checked, ..untyped })
     }
 
     /// Reads events as they are stored, and checks nothing against the catalogue.
     pub fn untyped(store: Arc<dyn Store>) -> Self {
-        let (node, closed, heads) = (Node::default(), CancellationToken::new(), store.watch());
+        let node = Node::new(store.clone());
+        let closed = CancellationToken::new();
+        let heads = store.watch();
         Self {
             store,
             types: Types::default(),
-            stale: Vec::new(),
+            outdated: Vec::new(),
             node,
             closed,
             heads,
@@ -83,9 +74,9 @@ impl Log {
     pub async fn catalogue(&self) -> Result<Catalogue> {
         let mut catalogue = Catalogue::load(&*self.store).await?;
         catalogue.check(&self.types)?;
-        let is_overlooked = |entry: &&mut Entry| {
+        let is_overlooked = |entry: &&mut CatalogueEntry| {
             let declared = self.types.get(&entry.name, entry.version);
-            declared.is_some_and(|declared| entry.retag_until() > declared.stale_until())
+            declared.is_some_and(|declared| entry.retag_until() > declared.outdated_until())
         };
         match catalogue.entries().into_iter().find(is_overlooked) {
             None => Ok(catalogue),
@@ -128,24 +119,27 @@ impl Log {
     pub fn fingerprint(&self, query: &Query, set: &EventSet) -> Result<u128> {
         let types = set.types.iter().map(|ty| (ty.label.name, ty.label.version, ty.tag_sources()));
         let ancestors = query.items.iter().flat_map(|item| self.ancestors(item));
-        let upcasters = ancestors.map(|stale| stale.generation).sorted().collect_vec();
+        let upcasters = ancestors.map(|outdated| outdated.generation).sorted().collect_vec();
         canonical::digest(&(query.content(), types.sorted().collect_vec(), upcasters))
     }
 
     /// True only if it is certain, without any waiting, that nothing in a durable span matches.
     pub fn surely_lacks(&self, query: &Query, span: Span) -> bool {
-        let is_lacking = |item: &Item| {
-            item.tags.iter().any(|tag| self.store.surely_lacks(Term::tag(tag.as_bytes()), span))
-                && self
-                    .ancestors(item)
-                    .all(|stale| self.store.surely_lacks(Term::name(stale.name), span))
-        };
-        span.is_empty() || query.items.iter().all(is_lacking)
+        if span.is_empty() {
+            return true;
+        }
+        let Some(filter) = self.store.as_term_filter() else { return false };
+        let lacks = |term| filter.surely_lacks(term, span);
+        query.items.iter().all(|item| {
+            let lacks_a_tag = item.tags.iter().any(|tag| lacks(Term::tag(tag.as_bytes())));
+            // An upcaster could give an old event the tag that it is stored without.
+            lacks_a_tag && self.ancestors(item).all(|outdated| lacks(Term::name(outdated.name)))
+        })
     }
 
     /// The stale types whose events can turn into a type of this item.
-    fn ancestors(&self, item: &Item) -> impl Iterator<Item = &Stale> {
-        self.stale.iter().filter(|stale| stale.may_match(item))
+    fn ancestors(&self, item: &Item) -> impl Iterator<Item = &OutdatedType> {
+        self.outdated.iter().filter(|outdated| outdated.may_match(item))
     }
 
     /// Reads the candidates for `query` in a span that is durable.
@@ -156,7 +150,7 @@ impl Log {
     /// Reads the candidates for a correlation id.
     pub fn conversation(&self, id: &str, span: Span) -> Reader {
         let clause =
-            Clause { terms: smallvec![Term::correlation(id)], kinds: Kinds::default(), span };
+            Clause { terms: smallvec![Term::correlation(id)], kinds: TypeFilter::default(), span };
         Reader::scan(
             self.store.clone(),
             Scan { clauses: Some([clause].into()), ..Scan::everything(span) },
@@ -187,10 +181,10 @@ impl Log {
             clauses.into()
         });
         // An upcaster that fails must not stop the readers who have no need of it.
-        let is_wanted = |stale: &Stale| {
-            query.items.iter().any(|item| item.tags.is_empty() && stale.may_match(item))
+        let is_wanted = |outdated: &OutdatedType| {
+            query.items.iter().any(|item| item.tags.is_empty() && outdated.may_match(item))
         };
-        Scan { clauses, may_sweep: self.stale.iter().all(is_wanted), ..Scan::everything(span) }
+        Scan { clauses, may_sweep: self.outdated.iter().all(is_wanted), ..Scan::everything(span) }
     }
 
     /// Asks for the item itself, and for the old events that can turn into a match.
@@ -199,27 +193,36 @@ impl Log {
         if item.tags.is_empty() {
             let by_name = |name: &str| Clause {
                 terms: smallvec![Term::name(name)],
-                kinds: Kinds::default(),
+                kinds: TypeFilter::default(),
                 span: Span::ALL,
             };
             clauses.extend(item.types.iter().map(|name| by_name(name)));
         } else {
-            let kinds = Kinds::named(item.types.iter().map(|name| name.as_str()));
+            let kinds = TypeFilter::named(item.types.iter().map(|name| name.as_str()));
             clauses.push(Clause { terms: tags().map(Term::tag).collect(), kinds, span: Span::ALL });
         }
-        for stale in self.ancestors(item) {
+        for outdated in self.ancestors(item) {
             if item.tags.is_empty() {
                 // Under its own name it has been asked for already.
-                if !item.admits(stale.name) {
-                    stale.by_type(Position::ZERO).join(clauses);
+                if !item.admits(outdated.name) {
+                    outdated.by_type(Position::ZERO).join(clauses);
                 }
                 continue;
             }
-            let mark = stale.mark();
-            let terms = tags().map(|tag| Term::backfilled(stale.series, tag)).collect();
-            clauses.push(Clause { terms, kinds: Kinds::default(), span: Span::up_to(mark) });
-            clauses.push(stale.by_type(mark));
+            let mark = outdated.mark();
+            let terms = tags().map(|tag| Term::backfilled(outdated.series, tag)).collect();
+            clauses.push(Clause { terms, kinds: TypeFilter::default(), span: Span::up_to(mark) });
+            clauses.push(outdated.by_type(mark));
         }
+    }
+
+    /// The event at a position as it is stored, in JSON.
+    pub async fn json(&self, position: Position) -> Result<serde_json::Value> {
+        if self.resolve(Known::Position(position)).await? == Position::ZERO {
+            return Err(Error::Invalid("positions start at 1".into()));
+        }
+        let catalogue = Catalogue::load(&*self.store).await?;
+        catalogue.json(&self.store.record(position).await?)
     }
 
     /// The last position of a state of knowledge.
@@ -236,7 +239,8 @@ impl Log {
             Known::Time(time) if time >= head.time => Ok(head.position),
             Known::Time(time) => {
                 // Recorded time rises with position: `early` is at or before `time`, `late` after.
-                let (mut early, mut late) = (0, head.position.0);
+                let mut early = 0;
+                let mut late = head.position.0;
                 while late - early > 1 {
                     let middle = early.midpoint(late);
                     let is_early = self.store.record(Position(middle)).await?.head()?.time <= time;

@@ -10,7 +10,8 @@ use serde::Serialize;
 use super::Status;
 use crate::app::App;
 use crate::error::Result;
-use crate::log::{Catalogue, Log};
+use crate::evolution::Catalogue;
+use crate::log::Log;
 use crate::raw::{self, Position};
 use crate::store::{self, FORMAT, Opening};
 
@@ -67,7 +68,8 @@ impl Inspector {
 
     /// Its format, head and span of time.
     pub async fn info(&self) -> Result<Info> {
-        let (store, mut first_recorded) = (&*self.log.store, None);
+        let store = &*self.log.store;
+        let mut first_recorded = None;
         let head = store.head().await?;
         if head.position > Position::ZERO {
             first_recorded = Some(store.record(Position(1)).await?.head()?.time);

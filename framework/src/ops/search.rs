@@ -6,8 +6,10 @@ use serde_json::Value;
 
 use super::Inspector;
 use crate::error::{Error, Result};
-use crate::log::{Catalogue, Log, Reader};
+use crate::evolution::Catalogue;
+use crate::log::Log;
 use crate::raw::{Known, Position, Query, Span, Stored, Tag};
+use crate::store::Reader;
 
 /// Which stored events to show. All that is given must hold; the default is every event.
 #[derive(Debug, Clone, Default)]
@@ -84,7 +86,8 @@ impl Search {
     }
 
     fn show(&self, stored: &Stored) -> Result<Option<Value>> {
-        let (record, wanted) = (stored.record()?, self.filter.correlation_id.as_deref());
+        let record = stored.record()?;
+        let wanted = self.filter.correlation_id.as_deref();
         let matches = self.query.matches(record.name, |tag| record.has(tag))
             && wanted.is_none_or(|id| record.correlation() == Some(id));
         matches.then(|| self.catalogue.json(stored)).transpose()

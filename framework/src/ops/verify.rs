@@ -4,9 +4,9 @@ use futures_util::TryStreamExt;
 
 use super::{Inspector, Status};
 use crate::error::{Error, Result};
-use crate::log::Catalogue;
+use crate::evolution::Catalogue;
 use crate::raw::{self, Head, Position, Query, Span, Stored};
-use crate::store::{Kind, Range, Space, Term};
+use crate::store::{Range, Space, Term, TypeHash};
 
 /// Checks that records, given in order from the first, make up a log.
 pub(super) struct Continuity {
@@ -21,7 +21,8 @@ impl Continuity {
     }
 
     pub fn next(&mut self, stored: &Stored) -> Result<()> {
-        let (head, append) = (stored.head()?, (stored.append_start()?, stored.append_end()?));
+        let head = stored.head()?;
+        let append = (stored.append_start()?, stored.append_end()?);
         let is_in_order = match self.head.position == self.append.1 {
             true => append.0 == head.position && head.time > self.head.time,
             false => append == self.append && head.time == self.head.time,
@@ -32,7 +33,8 @@ impl Continuity {
                 head.position
             )));
         }
-        (self.head, self.append) = (head, append);
+        self.head = head;
+        self.append = append;
         Ok(())
     }
 
@@ -78,8 +80,9 @@ impl Inspector {
             )));
         }
 
-        let (catalogue, mut continuity, mut postings) =
-            (Catalogue::load(&**store).await?, Continuity::new(), 0);
+        let catalogue = Catalogue::load(&**store).await?;
+        let mut continuity = Continuity::new();
+        let mut postings = 0;
         let mut reader = self.log.reader(&Query::all(), Span::up_to(head));
         while let Some(page) = reader.next().await? {
             for stored in &page {
@@ -96,7 +99,7 @@ impl Inspector {
                         .check(record.payload)
                         .map_err(|cause| unreadable(cause.to_string()))?;
                 }
-                let kind = Kind::of(record.name, record.version);
+                let kind = TypeHash::of(record.name, record.version);
                 postings += Term::all_of(&record)
                     .map(|term| term.digest(stored.position, kind))
                     .sum::<i128>();

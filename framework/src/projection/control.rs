@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Registered;
-use super::header::{Failure, Finding, Header};
+use super::RegisteredProjection;
+use super::manifest::{Failure, Finding, Manifest};
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::raw::Position;
@@ -44,25 +44,25 @@ pub struct Skipped {
 }
 
 impl ProjectionStatus {
-    fn new(name: String, header: Header, head: Position) -> Self {
-        let position = header.live.as_ref().map_or(Position::ZERO, |live| live.checkpoint);
-        let is_pending = header.wants_rebuild || header.live.is_none();
+    fn new(name: String, manifest: Manifest, head: Position) -> Self {
+        let position = manifest.live.as_ref().map_or(Position::ZERO, |live| live.checkpoint);
+        let is_pending = manifest.wants_rebuild || manifest.live.is_none();
         let (failed_at, error) =
-            header.failure.map(|failure| (failure.position, failure.cause)).unzip();
+            manifest.failure.map(|failure| (failure.position, failure.cause)).unzip();
         Self {
             name,
             position,
             lag: head.0.saturating_sub(position.0),
-            rebuilding: header
+            rebuilding: manifest
                 .next
                 .as_ref()
                 .map(|next| next.checkpoint)
                 .or(is_pending.then_some(Position::ZERO)),
             failed_at,
             error,
-            skipped: header
+            skipped: manifest
                 .next
-                .or(header.live)
+                .or(manifest.live)
                 .map(|generation| generation.skipped)
                 .unwrap_or_default(),
         }
@@ -70,8 +70,8 @@ impl ProjectionStatus {
 
     /// Every projection that the store has, as stored.
     pub(crate) async fn all(store: &dyn Store, head: Position) -> Result<Vec<Self>> {
-        let headers = Document::all(store, Space::Projection).await?;
-        Ok(headers.into_iter().map(|(name, header)| Self::new(name, header, head)).collect())
+        let manifests = Document::all(store, Space::Projection).await?;
+        Ok(manifests.into_iter().map(|(name, manifest)| Self::new(name, manifest, head)).collect())
     }
 }
 
@@ -79,15 +79,16 @@ impl ProjectionStatus {
 #[derive(Clone)]
 pub struct Projector {
     pub(crate) log: Arc<Log>,
-    pub(crate) projection: Arc<dyn Registered>,
+    pub(crate) projection: Arc<dyn RegisteredProjection>,
 }
 
 impl Projector {
     /// Its position, lag and error.
     pub async fn status(&self) -> Result<ProjectionStatus> {
-        let (header, in_memory) = (self.header().await?, self.projection.position());
+        let manifest = self.manifest().await?;
+        let in_memory = self.projection.position();
         let head = self.log.head().await?;
-        let stored = ProjectionStatus::new(self.projection.name().to_owned(), header, head);
+        let stored = ProjectionStatus::new(self.projection.name().to_owned(), manifest, head);
         let position = in_memory.unwrap_or(stored.position);
         Ok(ProjectionStatus { position, lag: head.0.saturating_sub(position.0), ..stored })
     }
@@ -95,12 +96,12 @@ impl Projector {
     /// Starts to fold the log afresh. The present states serve until the new ones have caught up,
     /// unless the projection has stopped.
     pub async fn rebuild(&self) -> Result<()> {
-        self.update(|header| {
-            let has_failed = header.failure.take().is_some();
-            if has_failed && header.next.is_none() {
-                header.discard_live();
+        self.update(|manifest| {
+            let has_failed = manifest.failure.take().is_some();
+            if has_failed && manifest.next.is_none() {
+                manifest.discard_live();
             }
-            header.wants_rebuild = true;
+            manifest.wants_rebuild = true;
             Ok(())
         })
         .await
@@ -108,8 +109,8 @@ impl Projector {
 
     /// Has a stopped projection try its event again.
     pub async fn retry(&self) -> Result<()> {
-        self.update(|header| {
-            header.failure = None;
+        self.update(|manifest| {
+            manifest.failure = None;
             Ok(())
         })
         .await
@@ -118,16 +119,16 @@ impl Projector {
     /// Has a projection that is stopped at `position` go on without that event. The skip is listed
     /// in its status, and holds until its code changes.
     pub async fn skip(&self, position: Position) -> Result<()> {
-        self.update(|header| {
+        self.update(|manifest| {
             let Some(Failure { cause, .. }) =
-                header.failure.take_if(|failure| failure.position == position)
+                manifest.failure.take_if(|failure| failure.position == position)
             else {
                 let name = self.projection.name();
                 return Err(Error::Invalid(format!(
                     "the projection `{name}` is not stopped at position {position}"
                 )));
             };
-            let generations = header.live.iter_mut().chain(&mut header.next);
+            let generations = manifest.live.iter_mut().chain(&mut manifest.next);
             for generation in generations.filter(|generation| generation.checkpoint < position) {
                 generation.skipped.push(Skipped { position, cause: cause.clone() });
             }
@@ -144,15 +145,16 @@ impl Projector {
     /// events, such as a clock, or has changed without a new version. [`Error::Stopped`] says where
     /// the fresh fold failed; the live states are not affected.
     pub async fn verify(&self) -> Result<()> {
-        let ask = |header: &mut Header| {
-            header.wanted_verification += 1;
-            Ok(header.wanted_verification)
+        let ask = |manifest: &mut Manifest| {
+            manifest.wanted_verification += 1;
+            Ok(manifest.wanted_verification)
         };
-        let (wanted, name) = (self.update(ask).await?, self.projection.name());
+        let wanted = self.update(ask).await?;
+        let name = self.projection.name();
         loop {
-            let header = self.header().await?;
-            header.check(name)?;
-            match header.verified {
+            let manifest = self.manifest().await?;
+            manifest.check(name)?;
+            match manifest.verified {
                 (done, None) if done >= wanted => return Ok(()),
                 (done, Some(Finding::Failed(failure))) if done >= wanted => {
                     return Err(failure.stopped(name));
@@ -165,14 +167,14 @@ impl Projector {
         }
     }
 
-    async fn header(&self) -> Result<Header> {
-        Ok(Document::load(&*self.log.store, Header::key(self.projection.name())).await?.value)
+    async fn manifest(&self) -> Result<Manifest> {
+        Ok(Document::load(&*self.log.store, Manifest::key(self.projection.name())).await?.value)
     }
 
-    async fn update<R>(&self, change: impl Fn(&mut Header) -> Result<R>) -> Result<R> {
+    async fn update<R>(&self, change: impl Fn(&mut Manifest) -> Result<R>) -> Result<R> {
         let result =
-            Document::update(&*self.log.store, Header::key(self.projection.name()), change).await;
-        self.projection.poke();
+            Document::update(&*self.log.store, Manifest::key(self.projection.name()), change).await;
+        self.projection.signal_change();
         result
     }
 }

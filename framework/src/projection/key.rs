@@ -29,18 +29,18 @@ pub(crate) fn ordered<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Resu
     out.clear();
     // Comparing the empty key of a single state is very slow at an address that has no memory.
     out.reserve(1);
-    key.serialize(Writer(out))
-        .map_err(|cause| Error::Invalid(format!("a key cannot be stored: {cause}")))?;
+    key.serialize(KeyWriter(out))
+        .map_err(|cause| Error::Program(format!("a key cannot be stored: {cause}")))?;
     Limit::TagBytes.check(out.len())
 }
 
-type Written<T = ()> = Result<T, Mismatch>;
+type KeyResult<T = ()> = Result<T, Mismatch>;
 
-struct Writer<'a>(&'a mut Vec<u8>);
+struct KeyWriter<'a>(&'a mut Vec<u8>);
 
-impl<'a> Writer<'a> {
+impl<'a> KeyWriter<'a> {
     #[inline]
-    fn bytes(self, bytes: &[u8]) -> Written {
+    fn bytes(self, bytes: &[u8]) -> KeyResult {
         self.0.extend_from_slice(bytes);
         Ok(())
     }
@@ -50,58 +50,58 @@ impl<'a> Writer<'a> {
         self
     }
 
-    fn open(self, is_sequence: bool) -> Written<Inside<'a>> {
-        Ok(Inside { out: self.0, is_sequence })
+    fn open(self, is_sequence: bool) -> KeyResult<KeyFields<'a>> {
+        Ok(KeyFields { out: self.0, is_sequence })
     }
 }
 
-struct Inside<'a> {
+struct KeyFields<'a> {
     out: &'a mut Vec<u8>,
     is_sequence: bool,
 }
 
-impl Inside<'_> {
-    fn field<T: Serialize + ?Sized>(&mut self, _: &str, value: &T) -> Written {
+impl KeyFields<'_> {
+    fn field<T: Serialize + ?Sized>(&mut self, _: &str, value: &T) -> KeyResult {
         self.out.extend(self.is_sequence.then_some(1));
-        value.serialize(Writer(self.out))
+        value.serialize(KeyWriter(self.out))
     }
 
-    fn skipped(&mut self, name: &str) -> Written {
+    fn skipped(&mut self, name: &str) -> KeyResult {
         Err(Mismatch::new(format_args!("its field `{name}` is skipped")))
     }
 
-    fn finish(self) -> Written {
+    fn finish(self) -> KeyResult {
         self.out.extend(self.is_sequence.then_some(0));
         Ok(())
     }
 }
 
-compound!(Inside<'_>);
+compound!(KeyFields<'_>);
 
 macro_rules! integers {
     ($($method:ident $type:ty),*) => {$(
         #[inline]
-        fn $method(self, value: $type) -> Written {
+        fn $method(self, value: $type) -> KeyResult {
             // Flipping the sign bit puts negative numbers first.
             self.bytes(&(value ^ <$type>::MIN).to_be_bytes())
         }
     )*};
 }
 
-fn unordered<T>(what: &str) -> Written<T> {
+fn unordered<T>(what: &str) -> KeyResult<T> {
     Err(Mismatch::new(format_args!("it holds {what}, which has no order")))
 }
 
-impl<'a> Serializer for Writer<'a> {
+impl<'a> Serializer for KeyWriter<'a> {
     type Ok = ();
     type Error = Mismatch;
-    type SerializeSeq = Inside<'a>;
-    type SerializeTuple = Inside<'a>;
-    type SerializeTupleStruct = Inside<'a>;
-    type SerializeTupleVariant = Inside<'a>;
-    type SerializeMap = Inside<'a>;
-    type SerializeStruct = Inside<'a>;
-    type SerializeStructVariant = Inside<'a>;
+    type SerializeSeq = KeyFields<'a>;
+    type SerializeTuple = KeyFields<'a>;
+    type SerializeTupleStruct = KeyFields<'a>;
+    type SerializeTupleVariant = KeyFields<'a>;
+    type SerializeMap = KeyFields<'a>;
+    type SerializeStruct = KeyFields<'a>;
+    type SerializeStructVariant = KeyFields<'a>;
 
     integers!(serialize_u8 u8, serialize_u16 u16, serialize_u32 u32, serialize_u64 u64, serialize_u128 u128);
     integers!(serialize_i8 i8, serialize_i16 i16, serialize_i32 i32, serialize_i64 i64, serialize_i128 i128);
@@ -110,35 +110,35 @@ impl<'a> Serializer for Writer<'a> {
         false
     }
 
-    fn serialize_bool(self, value: bool) -> Written {
+    fn serialize_bool(self, value: bool) -> KeyResult {
         self.serialize_u8(value.into())
     }
 
-    fn serialize_char(self, value: char) -> Written {
+    fn serialize_char(self, value: char) -> KeyResult {
         self.serialize_u32(value.into())
     }
 
-    fn serialize_f32(self, _: f32) -> Written {
+    fn serialize_f32(self, _: f32) -> KeyResult {
         unordered("a float")
     }
 
-    fn serialize_f64(self, _: f64) -> Written {
+    fn serialize_f64(self, _: f64) -> KeyResult {
         unordered("a float")
     }
 
-    fn serialize_str(self, text: &str) -> Written {
+    fn serialize_str(self, text: &str) -> KeyResult {
         self.serialize_bytes(text.as_bytes())
     }
 
     /// Ends with one zero, so zeros and ones inside are escaped.
-    fn serialize_bytes(self, bytes: &[u8]) -> Written {
+    fn serialize_bytes(self, bytes: &[u8]) -> KeyResult {
         for &byte in bytes {
             if byte <= 1 { self.0.extend([1, byte + 1]) } else { self.0.push(byte) }
         }
         self.bytes(&[0])
     }
 
-    fn collect_str<T: Display + ?Sized>(self, value: &T) -> Written {
+    fn collect_str<T: Display + ?Sized>(self, value: &T) -> KeyResult {
         let text = value.to_string();
         // As text, half a second past would sort before the full second.
         if type_name::<T>().trim_start_matches('&') == type_name::<Timestamp>() {
@@ -148,19 +148,19 @@ impl<'a> Serializer for Writer<'a> {
         self.serialize_str(&text)
     }
 
-    fn serialize_unit(self) -> Written {
+    fn serialize_unit(self) -> KeyResult {
         Ok(())
     }
 
-    fn serialize_unit_struct(self, _: &'static str) -> Written {
+    fn serialize_unit_struct(self, _: &'static str) -> KeyResult {
         Ok(())
     }
 
-    fn serialize_none(self) -> Written {
+    fn serialize_none(self) -> KeyResult {
         self.bytes(&[0])
     }
 
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Written {
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> KeyResult {
         self.0.push(1);
         value.serialize(self)
     }
@@ -170,11 +170,11 @@ impl<'a> Serializer for Writer<'a> {
         self,
         _: &'static str,
         value: &T,
-    ) -> Written {
+    ) -> KeyResult {
         value.serialize(self)
     }
 
-    fn serialize_unit_variant(self, _: &'static str, index: u32, _: &'static str) -> Written {
+    fn serialize_unit_variant(self, _: &'static str, index: u32, _: &'static str) -> KeyResult {
         self.serialize_u32(index)
     }
 
@@ -184,23 +184,23 @@ impl<'a> Serializer for Writer<'a> {
         index: u32,
         _: &'static str,
         value: &T,
-    ) -> Written {
+    ) -> KeyResult {
         value.serialize(self.variant(index))
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Written<Inside<'a>> {
+    fn serialize_seq(self, _: Option<usize>) -> KeyResult<KeyFields<'a>> {
         self.open(true)
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Written<Inside<'a>> {
+    fn serialize_map(self, _: Option<usize>) -> KeyResult<KeyFields<'a>> {
         unordered("a map")
     }
 
-    fn serialize_tuple(self, _: usize) -> Written<Inside<'a>> {
+    fn serialize_tuple(self, _: usize) -> KeyResult<KeyFields<'a>> {
         self.open(false)
     }
 
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> Written<Inside<'a>> {
+    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> KeyResult<KeyFields<'a>> {
         self.open(false)
     }
 
@@ -210,11 +210,11 @@ impl<'a> Serializer for Writer<'a> {
         index: u32,
         _: &'static str,
         _: usize,
-    ) -> Written<Inside<'a>> {
+    ) -> KeyResult<KeyFields<'a>> {
         self.variant(index).open(false)
     }
 
-    fn serialize_struct(self, _: &'static str, _: usize) -> Written<Inside<'a>> {
+    fn serialize_struct(self, _: &'static str, _: usize) -> KeyResult<KeyFields<'a>> {
         self.open(false)
     }
 
@@ -224,7 +224,7 @@ impl<'a> Serializer for Writer<'a> {
         index: u32,
         _: &'static str,
         _: usize,
-    ) -> Written<Inside<'a>> {
+    ) -> KeyResult<KeyFields<'a>> {
         self.variant(index).open(false)
     }
 }

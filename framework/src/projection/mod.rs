@@ -1,23 +1,23 @@
 //! Read models, kept by projector actors.
 
 mod control;
-mod header;
+mod generation_fold;
 mod key;
-mod lane;
+mod manifest;
 mod projector;
 mod rows;
-mod served;
 mod timeline;
+mod view_reader;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::control::{ProjectionStatus, Projector, Skipped};
-pub(crate) use self::header::header_for_backup;
 pub use self::key::Prefix;
 pub(crate) use self::key::ordered;
-pub(crate) use self::served::{Registered, Served, Wait};
+pub(crate) use self::manifest::manifest_for_backup;
 pub use self::timeline::{Keyed, OrRetracted};
+pub(crate) use self::view_reader::{RegisteredProjection, ViewReader, Wait};
 use crate::error::BoxError;
 use crate::event::Event;
 use crate::raw::{Query, Recorded};

@@ -8,40 +8,40 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Projection;
-use super::header::{self, Failure, Finding, Generation, Header, Layout};
-use super::lane::{Halt, Lane};
+use super::generation_fold::{GenerationFold, Halt};
+use super::manifest::{self, Failure, Finding, Generation, Layout, Manifest};
 use super::rows::{self, describe};
-use super::served::{Served, Source};
+use super::view_reader::{RowSource, ViewReader};
 use crate::error::{Error, Result, guarded};
 use crate::event::canonical;
 use crate::raw::Position;
 use crate::raw::record::to_bytes;
-use crate::store::{Batch, Document, Range};
+use crate::store::{Document, Range, StateBatch};
 use crate::worker::Worker;
 
 /// Rows that are deleted, or compared, at a time.
 const CHUNK: usize = 4096;
 
-pub(super) struct Actor<P: Projection> {
-    served: Arc<Served<P>>,
+pub(super) struct ProjectorActor<P: Projection> {
+    view_reader: Arc<ViewReader<P>>,
     /// `None` while another node has the projection, or all must be read from the store again.
-    owned: Option<Owned<P>>,
+    owned: Option<Ownership<P>>,
     /// A failure that is stored once all that comes before its append has been, and where that ends.
     failing: Option<(Failure, Position)>,
     /// While another node has the projection: the header that readers have been told of.
     published: Option<Bytes>,
 }
 
-struct Owned<P: Projection> {
-    header: Document<Header>,
+struct Ownership<P: Projection> {
+    manifest: Document<Manifest>,
     /// Only where the live generation comes from this very code. Any other stands still.
-    live: Option<Lane<P>>,
-    next: Option<Lane<P>>,
+    live: Option<GenerationFold<P>>,
+    next: Option<GenerationFold<P>>,
     save_at: Instant,
 }
 
 #[async_trait]
-impl<P: Projection> Worker for Actor<P> {
+impl<P: Projection> Worker for ProjectorActor<P> {
     async fn step(&mut self) {
         self.idle().await;
     }
@@ -59,83 +59,86 @@ impl<P: Projection> Worker for Actor<P> {
 
     async fn finish(&mut self) {
         if let Some(mut owned) = self.owned.take() {
-            let _ = owned.save(&self.served).await;
+            let _ = owned.save(&self.view_reader).await;
         }
     }
 }
 
-impl<P: Projection> Actor<P> {
-    pub fn new(served: Arc<Served<P>>) -> Self {
-        Self { served, owned: None, failing: None, published: None }
+impl<P: Projection> ProjectorActor<P> {
+    pub fn new(view_reader: Arc<ViewReader<P>>) -> Self {
+        Self { view_reader, owned: None, failing: None, published: None }
     }
 
-    async fn acquire(&mut self) -> Result<Option<Owned<P>>, Halt> {
-        let Served { log, fingerprint, .. } = &*self.served;
-        let mut document = Document::<Header>::load(&*log.store, Header::key(P::NAME)).await?;
-        let header = &mut document.value;
+    async fn acquire(&mut self) -> Result<Option<Ownership<P>>, Halt> {
+        let ViewReader { log, fingerprint, .. } = &*self.view_reader;
+        let mut document = Document::<Manifest>::load(&*log.store, Manifest::key(P::NAME)).await?;
+        let manifest = &mut document.value;
         // In a rolling deploy, a higher version does not wait for the old owner to go.
-        let is_newer = header
+        let is_newer = manifest
             .generations()
             .map(|generation| generation.version)
             .max()
             .is_some_and(|newest| newest < P::VERSION);
-        if !log.may_own(header.owner.filter(|_| !is_newer)).await? {
-            let now = Some(to_bytes(header));
+        if !log.node.may_own(manifest.owner.filter(|_| !is_newer)).await? {
+            let now = Some(to_bytes(manifest));
             if std::mem::replace(&mut self.published, now.clone()) != now {
-                self.served.publish(Source::Store);
+                self.view_reader.publish(RowSource::Store);
             }
-            log.poll().await;
+            log.node.next_poll().await;
             return Ok(None);
         }
         self.published = None;
         // A new run may have new code, so it tries again.
-        if header.owner.replace(log.node.id) != Some(log.node.id) {
-            header.failure = None;
+        if manifest.owner.replace(log.node.id) != Some(log.node.id) {
+            manifest.failure = None;
         }
-        let live = self.lane(header.live.as_ref()).await?;
-        let mut next = self.lane(header.next.as_ref()).await?;
-        let is_verifying = header.verification.is_some();
-        if std::mem::take(&mut header.wants_rebuild)
+        let live = self.lane(manifest.live.as_ref()).await?;
+        let mut next = self.lane(manifest.next.as_ref()).await?;
+        let is_verifying = manifest.verification.is_some();
+        if std::mem::take(&mut manifest.wants_rebuild)
             || (live.is_none() && (next.is_none() || is_verifying))
         {
-            header.begin_next(*fingerprint, P::VERSION);
-            next = self.lane(header.next.as_ref()).await?;
+            manifest.begin_next(*fingerprint, P::VERSION);
+            next = self.lane(manifest.next.as_ref()).await?;
         } else if next.is_none() {
-            header.discard_next();
+            manifest.discard_next();
         }
-        let is_saved = document.save(&*log.store, Batch::default()).await?;
-        let owned = Owned { header: document, live, next, save_at: Instant::now() };
+        let is_saved = document.save(&*log.store, StateBatch::default()).await?;
+        let owned = Ownership { manifest: document, live, next, save_at: Instant::now() };
         self.publish(&owned);
         Ok(is_saved.then_some(owned))
     }
 
     /// A lane for a generation, if this code can carry it on.
-    async fn lane(&self, generation: Option<&Generation>) -> Result<Option<Lane<P>>> {
-        let Some(generation) = generation.filter(|it| it.fingerprint == self.served.fingerprint)
+    async fn lane(&self, generation: Option<&Generation>) -> Result<Option<GenerationFold<P>>> {
+        let Some(generation) =
+            generation.filter(|it| it.fingerprint == self.view_reader.fingerprint)
         else {
             return Ok(None);
         };
-        let layout = self.served.layout(generation).await?;
-        Ok(layout.map(|layout: Layout| Lane::new(generation, layout)))
+        let layout = self.view_reader.layout(generation).await?;
+        Ok(layout.map(|layout: Layout| GenerationFold::new(generation, layout)))
     }
 
-    fn publish(&self, owned: &Owned<P>) {
-        self.served.publish(match &owned.live {
-            _ if self.failing.is_some() => Source::Nowhere,
-            Some(live) if owned.header.value.failure.is_none() => {
-                Source::Memory(live.folded.clone(), live.position)
+    fn publish(&self, owned: &Ownership<P>) {
+        self.view_reader.publish(match &owned.live {
+            _ if self.failing.is_some() => RowSource::Nowhere,
+            Some(live) if owned.manifest.value.failure.is_none() => {
+                RowSource::Memory(live.folded.clone(), live.position)
             }
-            _ => Source::Store,
+            _ => RowSource::Store,
         });
     }
 
-    async fn advance(&mut self, mut owned: Owned<P>) -> Result<Option<Owned<P>>, Halt> {
-        let Served { log, query, poked, fingerprint, .. } = &*self.served;
-        if (poked.take() && owned.header.is_outdated(&*log.store).await?) || !log.is_sure() {
-            self.served.publish(Source::Nowhere);
+    async fn advance(&mut self, mut owned: Ownership<P>) -> Result<Option<Ownership<P>>, Halt> {
+        let ViewReader { log, query, changed_signal, fingerprint, .. } = &*self.view_reader;
+        if (changed_signal.take() && owned.manifest.is_outdated(&*log.store).await?)
+            || !log.node.holds_lease()
+        {
+            self.view_reader.publish(RowSource::Nowhere);
             return Ok(None);
         }
-        if owned.header.value.failure.is_some() {
+        if owned.manifest.value.failure.is_some() {
             return Ok(Some(owned));
         }
         let head = log.seen().await?;
@@ -144,20 +147,20 @@ impl<P: Projection> Actor<P> {
             live.advance(log, query, target).await?;
         }
         self.publish(&owned);
-        let header = &mut owned.header.value;
-        if header.next.is_none() && header.wanted_verification > header.verified.0 {
-            header.begin_next(*fingerprint, P::VERSION);
-            header.verification = Some(header.wanted_verification);
-            owned.next = self.lane(header.next.as_ref()).await?;
+        let manifest = &mut owned.manifest.value;
+        if manifest.next.is_none() && manifest.wanted_verification > manifest.verified.0 {
+            manifest.begin_next(*fingerprint, P::VERSION);
+            manifest.verification = Some(manifest.wanted_verification);
+            owned.next = self.lane(manifest.next.as_ref()).await?;
         }
         let goal = owned.live.as_ref().map_or(target, |live| live.position);
         if let Some(next) = &mut owned.next {
-            match (next.advance(log, query, goal.min(target)).await, header.verification) {
+            match (next.advance(log, query, goal.min(target)).await, manifest.verification) {
                 // A failure in scratch space is the verification's result, and stops nothing.
                 (Err(Halt::Failed(failure)), Some(number)) => {
-                    (header.verified, owned.next) =
-                        ((number, Some(Finding::Failed(failure))), None);
-                    header.discard_next();
+                    manifest.verified = (number, Some(Finding::Failed(failure)));
+                    owned.next = None;
+                    manifest.discard_next();
                 }
                 (advanced, _) => advanced?,
             }
@@ -168,15 +171,16 @@ impl<P: Projection> Actor<P> {
         let has_arrived =
             self.failing.is_none() && owned.next.as_ref().is_some_and(|next| next.position >= goal);
         if has_failed {
-            owned.header.value.failure = self.failing.as_ref().map(|(failure, _)| failure.clone());
+            owned.manifest.value.failure =
+                self.failing.as_ref().map(|(failure, _)| failure.clone());
         }
         let is_due = has_failed
             || has_arrived
             || Instant::now() >= owned.save_at
             || owned.lanes().any(|lane| lane.is_full);
-        let is_current = (!is_due || owned.save(&self.served).await?)
-            && (!has_arrived || owned.conclude(&self.served).await?)
-            && owned.collect_garbage(&self.served).await?;
+        let is_current = (!is_due || owned.save(&self.view_reader).await?)
+            && (!has_arrived || owned.conclude(&self.view_reader).await?)
+            && owned.collect_garbage(&self.view_reader).await?;
         if has_failed && is_current {
             self.failing = None;
         }
@@ -186,11 +190,11 @@ impl<P: Projection> Actor<P> {
 
     async fn halt(&mut self, halt: Halt) {
         self.published = None;
-        let log = &self.served.log;
+        let log = &self.view_reader.log;
         let error = match halt {
             Halt::Store(error) => error,
             Halt::Failed(failure) => {
-                self.served.publish(Source::Nowhere);
+                self.view_reader.publish(RowSource::Nowhere);
                 tracing::error!(projection = P::NAME, position = %failure.position, cause = failure.cause, "the projection has stopped");
                 match log
                     .store
@@ -205,56 +209,62 @@ impl<P: Projection> Actor<P> {
         };
         tracing::warn!(projection = P::NAME, %error, "the projector will try again");
         // A node that is merely out of date can still serve what a newer one stores.
-        self.served.publish(if matches!(error, Error::Schema(_)) {
-            Source::Store
+        self.view_reader.publish(if matches!(error, Error::Schema(_)) {
+            RowSource::Store
         } else {
-            Source::Failed(error)
+            RowSource::Failed(error)
         });
         sleep(Duration::from_millis(500)).await;
     }
 
     /// Waits until there is something to do.
     async fn idle(&self) {
-        let (Some(owned), Served { log, poked, .. }) = (&self.owned, &*self.served) else { return };
-        let header = &owned.header.value;
-        let is_running = header.failure.is_none();
-        let is_wanted = header.wanted_verification > header.verified.0;
+        let (Some(owned), ViewReader { log, changed_signal, .. }) =
+            (&self.owned, &*self.view_reader)
+        else {
+            return;
+        };
+        let manifest = &owned.manifest.value;
+        let is_running = manifest.failure.is_none();
+        let is_wanted = manifest.wanted_verification > manifest.verified.0;
         if is_running
-            && (header.next.is_some()
-                || !header.garbage.is_empty()
+            && (manifest.next.is_some()
+                || !manifest.garbage.is_empty()
                 || self.failing.is_some()
                 || is_wanted)
         {
             return;
         }
         let position = owned.live.as_ref().map_or(Position::MAX, |live| live.position);
-        let is_unsaved = header.live.as_ref().is_some_and(|live| live.checkpoint < position);
+        let is_unsaved = manifest.live.as_ref().is_some_and(|live| live.checkpoint < position);
         tokio::select! {
             () = log.beyond(position), if is_running => {}
             () = sleep_until(owned.save_at), if is_running && is_unsaved => {}
-            () = poked.wait() => {}
-            () = log.poll() => poked.set(),
+            () = changed_signal.wait() => {}
+            () = log.node.next_poll() => changed_signal.set(),
         }
     }
 }
 
-impl<P: Projection> Owned<P> {
-    fn lanes(&self) -> impl Iterator<Item = &Lane<P>> {
+impl<P: Projection> Ownership<P> {
+    fn lanes(&self) -> impl Iterator<Item = &GenerationFold<P>> {
         self.live.iter().chain(&self.next)
     }
 
     /// Stores the lanes with their checkpoints. False if someone else has changed the header.
-    async fn save(&mut self, served: &Served<P>) -> Result<bool, Halt> {
-        let (start, store) = (Instant::now(), &*served.log.store);
-        let (Header { live, next, .. }, mut batch, mut written) =
-            (&mut self.header.value, Batch::default(), Vec::new());
+    async fn save(&mut self, view_reader: &ViewReader<P>) -> Result<bool, Halt> {
+        let start = Instant::now();
+        let store = &*view_reader.log.store;
+        let Manifest { live, next, .. } = &mut self.manifest.value;
+        let mut batch = StateBatch::default();
+        let mut written = Vec::new();
         for (lane, generation) in [(&mut self.live, live), (&mut self.next, next)] {
             if let (Some(lane), Some(generation)) = (lane, generation) {
                 let sizes = lane.write(generation, &mut batch).await?;
                 written.push((lane, sizes));
             }
         }
-        if !self.header.save(store, batch).await? {
+        if !self.manifest.save(store, batch).await? {
             return Ok(false);
         }
         for (lane, sizes) in written {
@@ -268,58 +278,62 @@ impl<P: Projection> Owned<P> {
     }
 
     /// The next generation has caught up and is stored: it goes live, or is compared.
-    async fn conclude(&mut self, served: &Served<P>) -> Result<bool> {
-        let header = &mut self.header.value;
-        match (header.verification, &header.live, &header.next) {
+    async fn conclude(&mut self, view_reader: &ViewReader<P>) -> Result<bool> {
+        let manifest = &mut self.manifest.value;
+        match (manifest.verification, &manifest.live, &manifest.next) {
             (Some(number), Some(live), Some(next)) => {
-                header.verified = (
+                manifest.verified = (
                     number,
-                    first_difference(served, live.number, next.number).await?.map(Finding::Differs),
+                    first_difference(view_reader, live.number, next.number)
+                        .await?
+                        .map(Finding::Differs),
                 );
                 self.next = None;
             }
             _ => {
-                std::mem::swap(&mut header.live, &mut header.next);
+                std::mem::swap(&mut manifest.live, &mut manifest.next);
                 self.live = self.next.take();
             }
         }
-        header.discard_next();
-        self.header.save(&*served.log.store, Batch::default()).await
+        manifest.discard_next();
+        self.manifest.save(&*view_reader.log.store, StateBatch::default()).await
     }
 
-    async fn collect_garbage(&mut self, served: &Served<P>) -> Result<bool> {
-        let (store, garbage) = (&*served.log.store, &mut self.header.value.garbage);
+    async fn collect_garbage(&mut self, view_reader: &ViewReader<P>) -> Result<bool> {
+        let store = &*view_reader.log.store;
+        let garbage = &mut self.manifest.value.garbage;
         let Some((generation, from)) = garbage.last_mut() else { return Ok(true) };
-        let range = Range { limit: CHUNK, ..Range::prefix(header::prefix(P::NAME, *generation)) };
+        let range = Range { limit: CHUNK, ..Range::prefix(manifest::prefix(P::NAME, *generation)) };
         // Going on from the last key saves stepping over all that has been deleted.
         let entries = store
-            .range(Range { from: range.from.clone().max(crate::store::Key(from.clone())), ..range })
+            .range(Range {
+                from: range.from.clone().max(crate::store::StateKey(from.clone())),
+                ..range
+            })
             .await?;
         match entries.last() {
             Some((last, _)) => from.clone_from(&last.0),
             None => drop(garbage.pop()),
         }
         let writes = entries.into_iter().map(|(key, _)| (key, None)).collect();
-        self.header.save(store, Batch { writes, ..Batch::default() }).await
+        self.manifest.save(store, StateBatch { writes, ..StateBatch::default() }).await
     }
 }
 
 /// The first key whose state differs between two stored generations.
 async fn first_difference<P: Projection>(
-    served: &Served<P>,
+    view_reader: &ViewReader<P>,
     one: u64,
     other: u64,
 ) -> Result<Option<String>> {
     let mut ranges = [one, other].map(|generation| Range {
         limit: CHUNK,
-        ..Range::prefix(header::rows_prefix(P::NAME, generation))
+        ..Range::prefix(manifest::rows_prefix(P::NAME, generation))
     });
     let start = ranges[0].from.0.len();
     loop {
-        let (ones, others) = (
-            served.log.store.range(ranges[0].clone()).await?,
-            served.log.store.range(ranges[1].clone()).await?,
-        );
+        let ones = view_reader.log.store.range(ranges[0].clone()).await?;
+        let others = view_reader.log.store.range(ranges[1].clone()).await?;
         for index in 0..ones.len().max(others.len()) {
             let mut pair: Vec<_> = ones
                 .get(index)
@@ -336,6 +350,7 @@ async fn first_difference<P: Projection>(
             }
         }
         let (Some(one), Some(other)) = (ones.last(), others.last()) else { return Ok(None) };
-        (ranges[0].from, ranges[1].from) = (one.0.clone().bytes([0]), other.0.clone().bytes([0]));
+        ranges[0].from = one.0.clone().bytes([0]);
+        ranges[1].from = other.0.clone().bytes([0]);
     }
 }

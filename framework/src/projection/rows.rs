@@ -24,9 +24,9 @@ pub(super) struct StoredRow<K, P> {
     pub state: P,
 }
 
-pub(super) type Owned<P> = StoredRow<<P as Projection>::Key, P>;
+pub(super) type OwnedRow<P> = StoredRow<<P as Projection>::Key, P>;
 
-pub(super) fn read<P: Projection>(bytes: &[u8]) -> Result<Owned<P>> {
+pub(super) fn read<P: Projection>(bytes: &[u8]) -> Result<OwnedRow<P>> {
     guarded(|| {
         decode(bytes).map_err(|cause| {
             Error::Damaged(format!("a state of `{}` cannot be read: {cause}", P::NAME))
@@ -111,7 +111,7 @@ impl<P: Projection> Rows<P> {
                         self.rows.entry(bytes[..].into()).or_insert(Row::empty(key))
                     }
                     None => {
-                        return Err(Error::Invalid(
+                        return Err(Error::Program(
                             "`keys` gave other keys the second time".into(),
                         ));
                     }
@@ -127,7 +127,7 @@ impl<P: Projection> Rows<P> {
                 self.growth += if std::mem::needs_drop::<P>() { stored.bytes.len() } else { 0 };
                 row.state
                     .step(&row.key, &event, &recorded)
-                    .map_err(|cause| Error::Invalid(cause.to_string()))?;
+                    .map_err(|cause| Error::Program(cause.to_string()))?;
             }
             Ok(())
         })

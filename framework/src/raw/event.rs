@@ -23,7 +23,8 @@ impl Event {
 
     /// An event with no tags. The name must not be that of a declared event type.
     pub fn new(name: &str, payload: impl Into<Vec<u8>>) -> Self {
-        let (name, payload) = (name.into(), payload.into());
+        let name = name.into();
+        let payload = payload.into();
         Self { name, version: Self::UNTYPED, retracts: None, tags: Tags::new(), payload }
     }
 

@@ -36,7 +36,8 @@ impl Tag {
     }
 
     pub(crate) const fn is_key(key: &str) -> bool {
-        let (bytes, mut i) = (key.as_bytes(), 0);
+        let bytes = key.as_bytes();
+        let mut i = 0;
         while i < bytes.len() && bytes[i] != b':' {
             i += 1;
         }

@@ -4,23 +4,23 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Batch, Key, Range, Space, Store, Swap};
+use super::{Range, Space, StateBatch, StateKey, Store, Swap};
 use crate::error::{Error, Result};
 use crate::raw::record::{from_bytes, to_bytes};
 
 pub(crate) struct Document<T> {
-    key: Key,
+    key: StateKey,
     stored: Option<Bytes>,
     pub value: T,
 }
 
 impl<T: Default + Serialize + DeserializeOwned> Document<T> {
-    pub fn new(key: Key, stored: Option<Bytes>) -> Result<Self> {
+    pub fn new(key: StateKey, stored: Option<Bytes>) -> Result<Self> {
         let value = stored.as_deref().map(from_bytes).transpose()?.unwrap_or_default();
         Ok(Self { key, stored, value })
     }
 
-    pub async fn load(store: &dyn Store, key: Key) -> Result<Self> {
+    pub async fn load(store: &dyn Store, key: StateKey) -> Result<Self> {
         let stored = store.get_one(key.clone()).await?;
         Self::new(key, stored)
     }
@@ -28,7 +28,7 @@ impl<T: Default + Serialize + DeserializeOwned> Document<T> {
     /// Every document of a space whose keys are names.
     pub async fn all(store: &dyn Store, space: Space) -> Result<Vec<(String, T)>> {
         let entries = store.range(Range::prefix(space.key())).await?;
-        let named = |(key, bytes): (Key, Bytes)| {
+        let named = |(key, bytes): (StateKey, Bytes)| {
             let name = String::from_utf8(key.0[1..].to_vec());
             Ok((
                 name.map_err(|_| Error::Damaged("a stored name is not text".into()))?,
@@ -48,7 +48,7 @@ impl<T: Default + Serialize + DeserializeOwned> Document<T> {
     }
 
     /// Stores the value together with `batch`. False, with nothing stored, if it is outdated.
-    pub async fn save(&mut self, store: &dyn Store, mut batch: Batch) -> Result<bool> {
+    pub async fn save(&mut self, store: &dyn Store, mut batch: StateBatch) -> Result<bool> {
         let bytes = Some(to_bytes(&self.value));
         if bytes == self.stored && batch.writes.is_empty() {
             return Ok(true);
@@ -65,13 +65,13 @@ impl<T: Default + Serialize + DeserializeOwned> Document<T> {
     /// Makes an operator's change, however often others get in between.
     pub async fn update<R>(
         store: &dyn Store,
-        key: Key,
+        key: StateKey,
         change: impl Fn(&mut T) -> Result<R>,
     ) -> Result<R> {
         loop {
             let mut document = Self::load(store, key.clone()).await?;
             let result = change(&mut document.value)?;
-            if document.save(store, Batch::default()).await? {
+            if document.save(store, StateBatch::default()).await? {
                 return Ok(result);
             }
         }

@@ -49,11 +49,11 @@ impl Term {
 
     /// Stands for one posting, in a form that SQL can compute too. Backfilled ones count for nothing.
     #[inline]
-    pub fn digest(self, position: Position, kind: Kind) -> i128 {
+    pub fn digest(self, position: Position, kind: TypeHash) -> i128 {
         if self.is_backfilled() {
             0
         } else {
-            (self.0 ^ (position.0 << Kind::BITS | u64::from(kind.0))).into()
+            (self.0 ^ (position.0 << TypeHash::BITS | u64::from(kind.0))).into()
         }
     }
 }
@@ -61,9 +61,9 @@ impl Term {
 /// 24 bits that stand for a type's name and version in the index, so that a reader of one type
 /// need not fetch the other events of a tag.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Kind(pub u32);
+pub(crate) struct TypeHash(pub u32);
 
-impl Kind {
+impl TypeHash {
     pub const BITS: u32 = 24;
 
     #[inline]
@@ -74,25 +74,25 @@ impl Kind {
 
 /// The kinds that a clause wants. None at all means any.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Kinds {
+pub(crate) struct TypeFilter {
     /// The bits that count.
     pub mask: u32,
-    pub wanted: SmallVec<[Kind; 4]>,
+    pub wanted: SmallVec<[TypeHash; 4]>,
 }
 
-impl Kinds {
+impl TypeFilter {
     /// These types, in any version.
     pub fn named<'a>(names: impl Iterator<Item = &'a str>) -> Self {
-        Self { mask: !0xff, wanted: names.map(|name| Kind::of(name, 0)).collect() }
+        Self { mask: !0xff, wanted: names.map(|name| TypeHash::of(name, 0)).collect() }
     }
 
     pub fn exactly(name: &str, version: u32) -> Self {
-        Self { mask: !0, wanted: [Kind::of(name, version)].into_iter().collect() }
+        Self { mask: !0, wanted: [TypeHash::of(name, version)].into_iter().collect() }
     }
 
     #[inline]
-    pub fn admit(&self, kind: Kind) -> bool {
-        self.wanted.is_empty() || self.wanted.contains(&Kind(kind.0 & self.mask))
+    pub fn admit(&self, kind: TypeHash) -> bool {
+        self.wanted.is_empty() || self.wanted.contains(&TypeHash(kind.0 & self.mask))
     }
 }
 
@@ -100,7 +100,7 @@ impl Kinds {
 #[derive(Debug, Clone)]
 pub(crate) struct Clause {
     pub terms: SmallVec<[Term; 2]>,
-    pub kinds: Kinds,
+    pub kinds: TypeFilter,
     pub span: Span,
 }
 
@@ -159,9 +159,9 @@ impl Scan {
 
     /// Makes a page of the records that `source` adds, in scan order, until it is told to stop.
     #[inline]
-    pub fn fill(&self, source: impl FnOnce(&mut Filling<'_>) -> Result<()>) -> Result<Page> {
+    pub fn fill(&self, source: impl FnOnce(&mut PageBuilder<'_>) -> Result<()>) -> Result<Page> {
         let records = Vec::with_capacity(if self.is_long { self.limit } else { 0 });
-        let mut page = Filling { scan: self, records, bytes: 0, end: None, rest: None };
+        let mut page = PageBuilder { scan: self, records, bytes: 0, end: None, rest: None };
         source(&mut page)?;
         let rest = page.rest.unwrap_or(Span { after: self.span.until, ..self.span });
         Ok(Page { records: page.records, rest })
@@ -178,7 +178,7 @@ impl Scan {
 }
 
 /// A page that is being made.
-pub(crate) struct Filling<'a> {
+pub(crate) struct PageBuilder<'a> {
     scan: &'a Scan,
     pub records: Vec<Stored>,
     bytes: usize,
@@ -187,7 +187,7 @@ pub(crate) struct Filling<'a> {
     rest: Option<Span>,
 }
 
-impl Filling<'_> {
+impl PageBuilder<'_> {
     /// False once the page takes no more.
     #[inline(always)]
     pub fn add(&mut self, record: Stored) -> bool {

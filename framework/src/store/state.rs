@@ -1,9 +1,34 @@
 //! The keyed state that a store keeps beside its log.
 
+use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::stream::BoxStream;
 
-use super::Term;
+use super::scan::Term;
+use crate::error::Result;
 use crate::raw::Position;
+
+/// A sorted map of bytes. It holds all that is stored besides events.
+#[async_trait]
+pub(crate) trait KeyedState: Send + Sync {
+    /// Reads values, all as of one moment.
+    async fn get(&self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>>;
+
+    /// Reads entries in key order, all as of one moment.
+    async fn range(&self, range: Range) -> Result<Vec<(StateKey, Bytes)>>;
+
+    /// Reads a range of any size in chunks, all as of the moment of this call.
+    async fn dump(&self, range: Range) -> Result<Dump>;
+
+    /// Makes the changes atomically and durably. If the batch has a swap and that fails, it changes
+    /// nothing and returns false.
+    async fn write(&self, batch: StateBatch) -> Result<bool>;
+}
+
+/// The entries of a range in key order, [`DUMP_ENTRIES`] at a time.
+pub(crate) type Dump = BoxStream<'static, Result<Vec<(StateKey, Bytes)>>>;
+
+pub(crate) const DUMP_ENTRIES: usize = 1024;
 
 /// The first byte of a key: what the entry is for. These numbers are stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,7 +41,7 @@ pub(crate) enum Space {
     Group = 4,
     Parked = 5,
     Deferred = 6,
-    /// Each projection's header, and the states of all its generations.
+    /// Each projection's manifest, and the states of all its generations.
     Projection = 7,
     Row = 8,
     /// How far each backfill has come.
@@ -27,16 +52,17 @@ pub(crate) enum Space {
     Importing = 11,
 }
 
+/// A key of the state. It begins with its [`Space`].
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) struct Key(pub Vec<u8>);
+pub(crate) struct StateKey(pub Vec<u8>);
 
 impl Space {
-    pub fn key(self) -> Key {
-        Key(vec![self as u8])
+    pub fn key(self) -> StateKey {
+        StateKey(vec![self as u8])
     }
 }
 
-impl Key {
+impl StateKey {
     /// Adds a part behind its length, so that `sales` is no prefix of `sales2`.
     pub fn part(self, part: impl AsRef<[u8]>) -> Self {
         let part = part.as_ref();
@@ -57,8 +83,8 @@ impl Key {
 /// The keys from `from` up to, but without, `to`.
 #[derive(Debug, Clone)]
 pub(crate) struct Range {
-    pub from: Key,
-    pub to: Key,
+    pub from: StateKey,
+    pub to: StateKey,
     pub limit: usize,
 }
 
@@ -68,30 +94,32 @@ impl Range {
         Self { from: first.key(), ..Self::prefix(last.key()) }
     }
 
-    pub fn prefix(prefix: Key) -> Self {
-        // The first byte is a space, and so never 0xff.
+    pub fn prefix(prefix: StateKey) -> Self {
+        // The end is the prefix plus one. The carry always stops, since no space has the number 0xff.
         let mut to = prefix.clone();
         while to.0.pop_if(|last| *last == 0xff).is_some() {}
-        to.0.last_mut().into_iter().for_each(|last| *last += 1);
+        if let Some(last) = to.0.last_mut() {
+            *last += 1;
+        }
         Self { from: prefix, to, limit: usize::MAX }
     }
 }
 
 /// Changes to the state.
 #[derive(Debug, Default)]
-pub(crate) struct Batch {
+pub(crate) struct StateBatch {
     /// If this fails, nothing changes.
     pub swap: Option<Swap>,
     /// Each key at most once. `None` deletes.
-    pub writes: Vec<(Key, Option<Bytes>)>,
-    /// Backfilled postings, ascending, and above those that each term has.
+    pub writes: Vec<(StateKey, Option<Bytes>)>,
+    /// Backfilled postings. Each list ascends, and lies above the postings that its term has already.
     pub postings: Vec<(Term, Vec<Position>)>,
 }
 
 /// Changes a key, provided that it holds `old`. `None` stands for no entry.
 #[derive(Debug)]
 pub(crate) struct Swap {
-    pub key: Key,
+    pub key: StateKey,
     pub old: Option<Bytes>,
     pub new: Option<Bytes>,
 }

@@ -10,8 +10,8 @@ use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use super::hub::{Hub, Listener};
 use crate::error::{Error, Result};
 use crate::event::{Event, Selection};
-use crate::log::Reader;
 use crate::raw::{self, Position, Query, Recorded, Span};
+use crate::store::Reader;
 
 /// The next stretch of the log. It never ends inside an append.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -80,7 +80,8 @@ impl<E> Follower<E> {
             unreachable!("the loop ends with a reader")
         };
         let page = reader.next().await?.unwrap_or_default();
-        let (mut events, mut position) = (Vec::with_capacity(page.len()), reader.scanned());
+        let mut events = Vec::with_capacity(page.len());
+        let mut position = reader.scanned();
         for stored in &page {
             if let Err(error) = self.selection.select(&log.types, stored, &mut events) {
                 position = stored.append_start()?.previous().max(self.position);
@@ -89,7 +90,8 @@ impl<E> Follower<E> {
                 break;
             }
         }
-        (self.position, self.is_caught_up) = (position, position == *head);
+        self.position = position;
+        self.is_caught_up = position == *head;
         self.reader.take_if(|_| self.is_caught_up);
         Ok(Batch { events, position, is_caught_up: self.is_caught_up })
     }

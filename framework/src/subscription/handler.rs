@@ -12,12 +12,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::backoff::Backoff;
 use super::catch_up::Follower;
 use super::{Batch, Hub};
+use crate::cluster::NodeId;
 use crate::error::{BoxError, Error, Result, guarded_async};
 use crate::event::{Event, Selection};
-use crate::log::NodeId;
 use crate::raw::{Position, Query};
 use crate::store::{self, Document, Space, Store};
-use crate::worker::{Recipe, Worker, check_name};
+use crate::worker::{ChildSpec, Worker, check_name};
 
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
@@ -50,7 +50,7 @@ pub trait Handler: Send + 'static {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Cursor {
+struct HandlerCursor {
     owner: Option<NodeId>,
     position: Position,
     error: Option<String>,
@@ -72,7 +72,7 @@ pub struct HandlerStatus {
 
 impl HandlerStatus {
     pub(crate) async fn all(store: &dyn Store, head: Position) -> Result<Vec<Self>> {
-        let status = |(name, Cursor { position, error, .. })| Self {
+        let status = |(name, HandlerCursor { position, error, .. })| Self {
             name,
             position,
             lag: head.0.saturating_sub(position.0),
@@ -94,23 +94,25 @@ pub(crate) fn start_handler<H: Handler>(
     hub: &Arc<Hub>,
     name: String,
     handler: H,
-) -> Result<Recipe> {
+) -> Result<ChildSpec> {
     check_name(&name)?;
     let selection = Selection::typed(handler.query()).checked(&hub.log.types)?;
-    let (title, hub, handler) = (format!("handler `{name}`"), hub.clone(), Mutex::new(handler));
+    let title = format!("handler `{name}`");
+    let hub = hub.clone();
+    let handler = Mutex::new(handler);
     let runner =
         Arc::new(Runner { name, hub, selection, handler, stopping: CancellationToken::new() });
-    Ok(Recipe::new(title, move || Actor { runner: runner.clone(), task: None }))
+    Ok(ChildSpec::new(title, move || HandlerActor { runner: runner.clone(), task: None }))
 }
 
 /// The handler runs as a task of its own, so that a shutdown lets it finish its batch.
-struct Actor<H: Handler> {
+struct HandlerActor<H: Handler> {
     runner: Arc<Runner<H>>,
     task: Option<AbortOnDropHandle<()>>,
 }
 
 #[async_trait]
-impl<H: Handler> Worker for Actor<H> {
+impl<H: Handler> Worker for HandlerActor<H> {
     async fn step(&mut self) {
         let task =
             self.task.insert(AbortOnDropHandle::new(tokio::spawn(self.runner.clone().run())));
@@ -128,14 +130,15 @@ impl<H: Handler> Worker for Actor<H> {
 
 impl<H: Handler> Runner<H> {
     async fn run(self: Arc<Self>) {
-        let (log, mut failures) = (&self.hub.log, 0);
+        let log = &self.hub.log;
+        let mut failures = 0;
         while !self.stopping.is_cancelled() {
             let pause = match guarded_async(self.follow(&mut failures)).await {
                 Ok(()) => Duration::from_millis(100),
                 Err(error) => {
                     failures += 1;
                     tracing::error!(handler = self.name, failures, %error, "the handler will be tried again");
-                    let note = |cursor: &mut Cursor| {
+                    let note = |cursor: &mut HandlerCursor| {
                         cursor.error = Some(error.to_string());
                         Ok(())
                     };
@@ -147,16 +150,19 @@ impl<H: Handler> Runner<H> {
         }
     }
 
-    fn key(&self) -> store::Key {
+    fn key(&self) -> store::StateKey {
         Space::Handler.key().bytes(&self.name)
     }
 
     /// Handles batches for as long as this node owns the handler.
     async fn follow(&self, failures: &mut u32) -> Result<()> {
-        let (log, own) = (&self.hub.log, |error: BoxError| Error::Invalid(error.to_string()));
-        let mut cursor = Document::<Cursor>::load(&*log.store, self.key()).await?;
+        let log = &self.hub.log;
+        let own = |error: BoxError| Error::Program(error.to_string());
+        let mut cursor = Document::<HandlerCursor>::load(&*log.store, self.key()).await?;
         let owner = cursor.value.owner.replace(log.node.id);
-        if !log.may_own(owner).await? || !cursor.save(&*log.store, store::Batch::default()).await? {
+        if !log.node.may_own(owner).await?
+            || !cursor.save(&*log.store, store::StateBatch::default()).await?
+        {
             return Ok(());
         }
         let mut handler = self.handler.lock().await;
@@ -165,12 +171,14 @@ impl<H: Handler> Runner<H> {
         while let Some(batch) = self.stopping.run_until_cancelled(follower.next()).await {
             let batch = batch?;
             // A node that was frozen finds out here that another has taken over.
-            if log.store.is_shared() && (!log.is_sure() || cursor.is_outdated(&*log.store).await?) {
+            if log.store.is_shared()
+                && (!log.node.holds_lease() || cursor.is_outdated(&*log.store).await?)
+            {
                 break;
             }
             let unsure = async {
-                while log.is_sure() {
-                    log.poll().await;
+                while log.node.holds_lease() {
+                    log.node.next_poll().await;
                 }
             };
             if !batch.events.is_empty() {
@@ -182,7 +190,7 @@ impl<H: Handler> Runner<H> {
             }
             cursor.value.position = batch.position;
             cursor.value.error.take_if(|_| batch.is_caught_up || *failures == 0);
-            if !cursor.save(&*log.store, store::Batch::default()).await? {
+            if !cursor.save(&*log.store, store::StateBatch::default()).await? {
                 break;
             }
         }

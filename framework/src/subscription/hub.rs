@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::error::Result;
 use crate::log::{Log, Routes, UNTAGGED};
 use crate::raw::{Position, Query, Span, Stored};
-use crate::worker::{Recipe, Worker};
+use crate::worker::{ChildSpec, Worker};
 
 /// How often a subscriber that nothing matches hears how far the log has come.
 const PROGRESS: Duration = Duration::from_millis(500);
@@ -40,13 +40,14 @@ pub(super) struct Listener {
 }
 
 impl Hub {
-    pub fn start(log: Arc<Log>) -> (Arc<Self>, Recipe) {
+    pub fn start(log: Arc<Log>) -> (Arc<Self>, ChildSpec) {
         let hub = Arc::new(Self { log, listeners: Mutex::default(), joined: Notify::new() });
-        (hub.clone(), Recipe::new("the subscription hub", move || hub.clone()))
+        (hub.clone(), ChildSpec::new("the subscription hub", move || hub.clone()))
     }
 
     pub(super) fn listen(self: &Arc<Self>, query: &Query) -> Listener {
-        let (mut listeners, matched) = (self.listeners.lock(), Arc::new(Notify::new()));
+        let mut listeners = self.listeners.lock();
+        let matched = Arc::new(Notify::new());
         if listeners.all.is_empty() {
             listeners.scanned = self.log.store.watch().borrow().position;
             self.joined.notify_one();

@@ -18,7 +18,7 @@ pub use self::timer::Timer;
 pub use self::group::{GroupControl, GroupStatus, Parked};
 pub use self::handler::HandlerStatus;
 
-pub(crate) use self::group::Joined;
+pub(crate) use self::group::RegisteredGroup;
 pub(crate) use self::handler::start_handler;
 pub(crate) use self::hub::Hub;
 pub(crate) use self::reaction::start_reaction;

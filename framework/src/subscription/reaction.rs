@@ -9,11 +9,11 @@ use tokio::task::JoinSet;
 
 use super::group::Settlement;
 use super::{Consumer, Delivery};
-use crate::decision::{Claim, Decider, Desk, Request};
+use crate::decision::{Decider, DecisionHandle, IdempotencyKey, Request};
 use crate::error::{Error, ExecuteError, guarded, guarded_async};
 use crate::event::Event;
 use crate::raw::{Origin, Recorded};
-use crate::worker::{Recipe, Worker};
+use crate::worker::{ChildSpec, Worker};
 
 /// Commands that one reaction has under way at a time.
 const CONCURRENCY: usize = 256;
@@ -30,21 +30,22 @@ type Commands<E, D> = dyn Fn(&E, &Recorded) -> Vec<(u128, D)> + Send + Sync;
 
 pub(crate) fn start_reaction<E: Event, D: Decider<Error: Display>>(
     consumer: Consumer<E>,
-    desk: Desk,
+    decisions: DecisionHandle,
     react: impl Fn(&E, &Recorded) -> Option<D> + Send + Sync + 'static,
-) -> Recipe {
+) -> ChildSpec {
     let commands = Box::new(move |event: &E, recorded: &Recorded| {
         react(event, recorded).map(|command| (0, command)).into_iter().collect()
     });
-    Rule { commands, report: |refusal: D::Error| Some(refusal.to_string()) }.start(consumer, desk)
+    Rule { commands, report: |refusal: D::Error| Some(refusal.to_string()) }
+        .start(consumer, decisions)
 }
 
 impl<E: Event, D: Decider> Rule<E, D> {
-    pub fn start(self, consumer: Consumer<E>, desk: Desk) -> Recipe {
-        let name = super::Joined::name(&consumer).to_owned();
+    pub fn start(self, consumer: Consumer<E>, decisions: DecisionHandle) -> ChildSpec {
+        let name = super::RegisteredGroup::name(&consumer).to_owned();
         let title = format!("reaction `{name}`");
-        let reaction = Arc::new(Reaction { name, desk, rule: self });
-        Recipe::new(title, move || Actor {
+        let reaction = Arc::new(Reaction { name, decisions, rule: self });
+        ChildSpec::new(title, move || ReactionActor {
             consumer: consumer.clone(),
             reaction: reaction.clone(),
             running: JoinSet::new(),
@@ -54,18 +55,18 @@ impl<E: Event, D: Decider> Rule<E, D> {
 
 struct Reaction<E, D: Decider> {
     name: String,
-    desk: Desk,
+    decisions: DecisionHandle,
     rule: Rule<E, D>,
 }
 
-struct Actor<E, D: Decider> {
+struct ReactionActor<E, D: Decider> {
     consumer: Consumer<E>,
     reaction: Arc<Reaction<E, D>>,
     running: JoinSet<()>,
 }
 
 #[async_trait]
-impl<E: Event, D: Decider> Worker for Actor<E, D> {
+impl<E: Event, D: Decider> Worker for ReactionActor<E, D> {
     async fn step(&mut self) {
         while self.running.try_join_next().is_some() {}
         if self.running.len() >= CONCURRENCY {
@@ -98,13 +99,14 @@ impl<E: Event, D: Decider> Reaction<E, D> {
 
     /// Returns a refusal that is to be reported.
     async fn execute(&self, event: &E, cause: &Recorded) -> Result<Option<String>, Error> {
-        let (id, mut refusal) = (cause.id().to_compact_string(), None);
+        let id = cause.id().to_compact_string();
+        let mut refusal = None;
         let correlation = Some(cause.correlation_id().map_or_else(|| id.clone(), Into::into));
         let origin =
             Origin { user: cause.user().map(Into::into), correlation, causation: Some(id) };
         for (number, command) in guarded(|| Ok((self.rule.commands)(event, cause)))? {
-            let claim = Some(Box::new(Claim::of_reaction(&self.name, cause.id(), number)));
-            match self.desk.execute(command, Request { origin: origin.clone(), claim }).await {
+            let claim = Some(Box::new(IdempotencyKey::of_reaction(&self.name, cause.id(), number)));
+            match self.decisions.execute(command, Request { origin: origin.clone(), claim }).await {
                 Ok(_) => {}
                 Err(ExecuteError::Refused(reason)) => {
                     refusal = refusal.or((self.rule.report)(reason));

@@ -7,11 +7,13 @@ use jiff::Timestamp;
 
 use super::reaction::Rule;
 use super::{Consumer, Group};
-use crate::decision::{Context, Decider, Desk, Evolve, Missing, Model, Models, Query, State};
+use crate::decision::{
+    Context, Decider, DecisionHandle, Evolve, Missing, Model, Models, Query, State,
+};
 use crate::error::Result;
 use crate::event::{Event, Key, KeyOf, canonical};
 use crate::raw::{EventId, Recorded, Tags};
-use crate::worker::Recipe;
+use crate::worker::ChildSpec;
 
 /// Runs a command at a time that an event has set. Register it with
 /// [`Builder::timer`](crate::Builder::timer).
@@ -93,7 +95,10 @@ pub(crate) fn timer_group<T: Timer>() -> Group<T::Event> {
     group
 }
 
-pub(crate) fn start_timer<T: Timer>(consumer: Consumer<T::Event>, desk: Desk) -> Recipe {
+pub(crate) fn start_timer<T: Timer>(
+    consumer: Consumer<T::Event>,
+    decisions: DecisionHandle,
+) -> ChildSpec {
     let commands = |event: &T::Event, recorded: &Recorded| {
         let go_off = |key: T::Key| {
             let mut tags = Tags::new();
@@ -107,5 +112,5 @@ pub(crate) fn start_timer<T: Timer>(consumer: Consumer<T::Event>, desk: Desk) ->
         commands: Box::new(commands),
         report: |refusal| refusal.map(|refusal| refusal.to_string()),
     };
-    rule.start(consumer, desk)
+    rule.start(consumer, decisions)
 }

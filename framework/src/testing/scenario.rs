@@ -14,7 +14,7 @@ use crate::decision::{
 };
 use crate::error::Result;
 use crate::event::{self, Appendable, Event, Schema, Types};
-use crate::log::Catalogue;
+use crate::evolution::Catalogue;
 use crate::raw::{Head, Origin, Stored};
 
 /// A log in memory for testing deciders, with no store and no async.

@@ -10,7 +10,7 @@ use super::{diff, or_fail};
 use crate::error::{Error, Result};
 use crate::event::shape::Probe;
 use crate::event::{Appendable, Body, Declared, Event, Schema, Source, Types};
-use crate::log::{Catalogue, Entry};
+use crate::evolution::{Catalogue, CatalogueEntry};
 use crate::raw::Position;
 use crate::raw::record::to_bytes;
 
@@ -61,13 +61,13 @@ impl SchemaFile {
 
     fn run(self) -> Result<()> {
         let path = self.path.display();
-        let failed = |problem: &dyn fmt::Display| Error::Invalid(format!("{path}: {problem}"));
+        let failed = |problem: &dyn fmt::Display| Error::Program(format!("{path}: {problem}"));
         let text = match fs::read_to_string(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             read => read.map_err(|error| failed(&error))?,
         };
         let entry = |data: &str| {
-            Entry::from_bytes(&hex::decode(data.trim()).map_err(|error| failed(&error))?)
+            CatalogueEntry::from_bytes(&hex::decode(data.trim()).map_err(|error| failed(&error))?)
         };
         let mut catalogue = Catalogue::default();
         catalogue.extend(
@@ -117,7 +117,8 @@ impl SchemaFile {
 }
 
 fn missing_samples(Declared { ty, .. }: &Declared, catalogue: &Catalogue) -> Vec<String> {
-    let (name, version) = (ty.label.name, ty.label.version);
+    let name = ty.label.name;
+    let version = ty.label.version;
     let Some(entry) = catalogue.get(name, version).filter(|entry| !entry.gains_tags) else {
         return vec![format!("\n  `{name}` version {version}")];
     };

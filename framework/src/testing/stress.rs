@@ -15,12 +15,12 @@ use crate::raw::Position;
 const RACERS: usize = 8;
 
 /// A command's description and, once it has been awaited, its position if it was accepted.
-type Running = (String, BoxFuture<'static, Option<Position>>);
-type Make = Box<dyn Fn(&App, &mut Rng) -> Running>;
+type SentCommand = (String, BoxFuture<'static, Option<Position>>);
+type Make = Box<dyn Fn(&App, &mut Rng) -> SentCommand>;
 type Invariant = Box<dyn Fn(App) -> LocalBoxFuture<'static, Result<(), String>>>;
 
 /// Which maker, and the seed that it gets.
-type Step = (usize, u64);
+type SeededCommand = (usize, u64);
 
 /// Looks for a sequence of commands that breaks an invariant, such as one that gets through
 /// because a rule's query misses an event that the rule depends on.
@@ -63,7 +63,8 @@ impl Stress {
     pub fn command<D: Decider + Debug>(mut self, make: impl Fn(&mut Rng) -> D + 'static) -> Self {
         self.makers.push(Box::new(move |app, rng| {
             let command = make(rng);
-            let (shown, call) = (format!("{command:?}"), app.execute(command));
+            let shown = format!("{command:?}");
+            let call = app.execute(command);
             let run = async {
                 match call.await {
                     Ok(receipt) => Some(receipt.position),
@@ -97,13 +98,14 @@ impl Stress {
         assert!(!self.makers.is_empty(), "add a kind of command with `command`");
         let invariant: Invariant = Box::new(move |app| Box::pin(invariant(app)));
         let mut rng = Rng::with_seed(self.seed);
-        let steps: Vec<Step> =
+        let steps: Vec<SeededCommand> =
             (0..self.commands).map(|_| (rng.usize(..self.makers.len()), rng.u64(..))).collect();
         let Some(mut failure) = self.run(&steps, RACERS, &invariant).await else { return };
         // Leave out ever shorter stretches, and single commands until none can go.
         let mut stretch = failure.steps.len().div_ceil(2).max(1);
         loop {
-            let (before, mut start) = (failure.steps.len(), 0);
+            let before = failure.steps.len();
+            let mut start = 0;
             while start < failure.steps.len() {
                 let kept =
                     failure.steps[..start].iter().chain(failure.steps.iter().skip(start + stretch));
@@ -128,9 +130,15 @@ impl Stress {
         );
     }
 
-    async fn run(&self, steps: &[Step], at_once: usize, invariant: &Invariant) -> Option<Failure> {
-        let (app, mut accepted, mut problem) =
-            (or_fail((self.builder)().temporary().await), Vec::new(), None);
+    async fn run(
+        &self,
+        steps: &[SeededCommand],
+        at_once: usize,
+        invariant: &Invariant,
+    ) -> Option<Counterexample> {
+        let app = or_fail((self.builder)().temporary().await);
+        let mut accepted = Vec::new();
+        let mut problem = None;
         for wave in steps.chunks(at_once) {
             let running = wave
                 .iter()
@@ -146,16 +154,16 @@ impl Stress {
         or_fail(app.shutdown().await);
         // Decisions are serializable, so one at a time in this order they do the same again.
         accepted.sort_by_key(|(position, _)| *position);
-        Some(Failure {
+        Some(Counterexample {
             problem: problem?,
             steps: accepted.into_iter().map(|(_, step)| step).collect(),
         })
     }
 }
 
-struct Failure {
+struct Counterexample {
     problem: String,
-    steps: Vec<(Step, String)>,
+    steps: Vec<(SeededCommand, String)>,
 }
 
 impl Debug for Stress {

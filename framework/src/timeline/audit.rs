@@ -1,7 +1,7 @@
 //! Queries about how the values came to be: phases, history and anomalies.
 
 use super::action::{Reach, Verb};
-use super::log::{Log, Role};
+use super::log::{ChangeLog, Role};
 use super::order::{Memo, Order};
 use super::steps::Steps;
 use super::{Anomaly, AnomalyKind, Change, Phase, Revision, State, Timeline};
@@ -14,7 +14,8 @@ impl<C: Change> Timeline<C> {
     /// set or delete that started earlier. A phase also starts where the value changes because a
     /// range has run out.
     pub fn phases(&self) -> Vec<Phase<C::Time, C::Value>> {
-        let (log, index) = (&self.log, self.index());
+        let log = &self.log;
+        let index = self.index();
         let mut phases: Vec<Phase<_, _>> = Vec::new();
         let mut memo = Memo::new();
         for time in index.edges() {
@@ -51,7 +52,9 @@ impl<C: Change> Timeline<C> {
     /// How knowledge of one effective time has changed: a revision for each append that changed
     /// its state. Before the first, the state was [`State::NotYet`].
     pub fn history(&self, time: C::Time) -> Vec<Revision<C::Value>> {
-        let (mut log, mut order, mut memo) = (Log::new([]), Order::new([]), Memo::new());
+        let mut log = ChangeLog::new([]);
+        let mut order = Order::new([]);
+        let mut memo = Memo::new();
         let mut beginnings = 0_usize;
         let mut revisions: Vec<Revision<_>> = Vec::new();
         for append in self.log.slots().chunk_by(|a, b| a.entry.append == b.entry.append) {
@@ -102,7 +105,8 @@ impl<C: Change> Timeline<C> {
 
     /// For each event, whether it does something at some time.
     fn applied_by_edge(&self) -> Vec<bool> {
-        let (log, index) = (&self.log, self.index());
+        let log = &self.log;
+        let index = self.index();
         let mut applied = vec![false; log.slots().len()];
         let mut step = |present: &mut bool, seq| {
             let Some(verb) = log.reach(seq).map(|reach| reach.verb) else { return };

@@ -7,7 +7,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use super::Change;
 use super::action::{Reach, is_before};
-use super::log::{Log, Role, Seq};
+use super::log::{ChangeLog, Role, Seq};
 use super::order::{Memo, Order, put};
 use super::steps::Steps;
 
@@ -27,7 +27,7 @@ pub(super) struct Index<C: Change> {
 }
 
 impl<C: Change> Index<C> {
-    pub fn new(log: &Log<C>) -> Self {
+    pub fn new(log: &ChangeLog<C>) -> Self {
         let mut index = Self {
             order: Order::new([]),
             steps: Steps::new(),
@@ -43,7 +43,7 @@ impl<C: Change> Index<C> {
     }
 
     /// Follows an entry into force or out of it. Returns whether the index is worth keeping.
-    pub fn follow(&mut self, log: &Log<C>, seq: Seq) -> bool {
+    pub fn follow(&mut self, log: &ChangeLog<C>, seq: Seq) -> bool {
         let slot = &log.slots()[seq];
         let work = match &slot.role {
             Role::Range(reach) => {
@@ -74,7 +74,7 @@ impl<C: Change> Index<C> {
     }
 
     /// Carries `memo` over to `time` from the edge before it.
-    pub fn advance<S>(&self, log: &Log<C>, time: &C::Time, memo: &mut Memo<S>) {
+    pub fn advance<S>(&self, log: &ChangeLog<C>, time: &C::Time, memo: &mut Memo<S>) {
         let overrides = |seq: &Seq| log.reach(*seq).is_some_and(Order::<C>::overrides);
         if let Some(oldest) = self.edges_at(time).find(overrides) {
             memo.forget(oldest);
@@ -104,7 +104,7 @@ impl<C: Change> Index<C> {
     }
 
     /// Replays the range of a change that has come or gone, as far as it makes a difference.
-    fn repair(&mut self, log: &Log<C>, seq: Seq, reach: &Reach<C::Time>) -> usize {
+    fn repair(&mut self, log: &ChangeLog<C>, seq: Seq, reach: &Reach<C::Time>) -> usize {
         let is_sorted = !Order::<C>::overrides(reach);
         // An open-ended set or delete hides the change for good if their order cannot alter.
         let hides = |other: Seq| {
@@ -133,7 +133,7 @@ impl<C: Change> Index<C> {
     /// Folds anew at each edge in `[from, to)` until the old steps hold again. Returns the work.
     fn replay(
         &mut self,
-        log: &Log<C>,
+        log: &ChangeLog<C>,
         from: &C::Time,
         to: Option<&C::Time>,
         is_settled: impl Fn(&Self, &C::Time, Option<&C::Value>) -> bool,

@@ -12,10 +12,10 @@ use super::action::{Reach, is_before};
 use super::log::Seq;
 
 #[derive(Clone)]
-pub(super) struct Intervals<T>(Option<Box<Node<T>>>);
+pub(super) struct Intervals<T>(Option<Box<IntervalNode<T>>>);
 
 #[derive(Clone)]
-struct Node<T> {
+struct IntervalNode<T> {
     seq: Seq,
     reach: Reach<T>,
     priority: u64,
@@ -25,18 +25,20 @@ struct Node<T> {
     right: Intervals<T>,
 }
 
-impl<T: Ord + Clone> Node<T> {
+impl<T: Ord + Clone> IntervalNode<T> {
     fn key(&self) -> (&T, Seq) {
         (&self.reach.from, self.seq)
     }
 
     fn summarise(&mut self) {
-        let (mut furthest, mut newest) = (self.reach.to.as_ref(), self.seq);
+        let mut furthest = self.reach.to.as_ref();
+        let mut newest = self.seq;
         for child in [&self.left.0, &self.right.0].into_iter().flatten() {
             furthest = furthest.zip(child.furthest.as_ref()).map(|(a, b)| a.max(b));
             newest = newest.max(child.newest);
         }
-        (self.furthest, self.newest) = (furthest.cloned(), newest);
+        self.furthest = furthest.cloned();
+        self.newest = newest;
     }
 }
 
@@ -46,14 +48,20 @@ impl<T: Ord + Clone> Intervals<T> {
     pub fn insert(&mut self, seq: Seq, reach: &Reach<T>) {
         let mut hasher = DefaultHasher::new();
         seq.hash(&mut hasher);
-        let (priority, key) = (hasher.finish(), (&reach.from, seq));
+        let priority = hasher.finish();
+        let key = (&reach.from, seq);
         self.place(key, priority, |left, right| {
             let reach = reach.clone();
-            Node { seq, reach, priority, furthest: None, newest: seq, left, right }
+            IntervalNode { seq, reach, priority, furthest: None, newest: seq, left, right }
         });
     }
 
-    fn place(&mut self, key: (&T, Seq), priority: u64, new: impl FnOnce(Self, Self) -> Node<T>) {
+    fn place(
+        &mut self,
+        key: (&T, Seq),
+        priority: u64,
+        new: impl FnOnce(Self, Self) -> IntervalNode<T>,
+    ) {
         match &mut self.0 {
             Some(node) if node.priority > priority => {
                 let side = if key < node.key() { &mut node.left } else { &mut node.right };
@@ -80,7 +88,7 @@ impl<T: Ord + Clone> Intervals<T> {
         *self = Self::of(node);
     }
 
-    fn of(mut node: Box<Node<T>>) -> Self {
+    fn of(mut node: Box<IntervalNode<T>>) -> Self {
         node.summarise();
         Self(Some(node))
     }
@@ -117,7 +125,7 @@ impl<T: Ord + Clone> Intervals<T> {
     }
 
     /// The root, unless every range has ended by `time`.
-    fn reaching(&self, time: &T) -> Option<&Node<T>> {
+    fn reaching(&self, time: &T) -> Option<&IntervalNode<T>> {
         self.0.as_deref().filter(|node| is_before(time, node.furthest.as_ref()))
     }
 

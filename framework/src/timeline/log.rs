@@ -54,27 +54,27 @@ pub(super) enum Role<T> {
 }
 
 #[derive(Clone)]
-pub(super) struct Slot<C: Change> {
+pub(super) struct LoggedChange<C: Change> {
     pub entry: Entry<C>,
     pub role: Role<C::Time>,
     /// How many retractions in force name this entry.
     retractions: usize,
 }
 
-impl<C: Change> Slot<C> {
+impl<C: Change> LoggedChange<C> {
     pub fn is_in_force(&self) -> bool {
         self.retractions == 0
     }
 }
 
 #[derive(Clone)]
-pub(super) struct Log<C: Change> {
-    slots: Vec<Slot<C>>,
+pub(super) struct ChangeLog<C: Change> {
+    slots: Vec<LoggedChange<C>>,
     /// The perpetual changes in force.
     perpetual: BTreeSet<Seq>,
 }
 
-impl<C: Change> Log<C> {
+impl<C: Change> ChangeLog<C> {
     pub fn new(entries: impl IntoIterator<Item = Entry<C>>) -> Self {
         let entries = entries.into_iter();
         let slots = Vec::with_capacity(entries.size_hint().0);
@@ -89,7 +89,7 @@ impl<C: Change> Log<C> {
     /// force or gone out of it.
     pub fn push(&mut self, entry: Entry<C>) -> Option<Seq> {
         let mut seq = self.slots.len();
-        self.slots.push(Slot { role: self.role_of(&entry), entry, retractions: 0 });
+        self.slots.push(LoggedChange { role: self.role_of(&entry), entry, retractions: 0 });
         while let Role::Retracts(target) = self.slots[seq].role {
             let retracts = self.slots[seq].is_in_force();
             let slot = &mut self.slots[target];
@@ -129,7 +129,7 @@ impl<C: Change> Log<C> {
         parts.position(|part| part == id).map(|offset| first + offset)
     }
 
-    pub fn slots(&self) -> &[Slot<C>] {
+    pub fn slots(&self) -> &[LoggedChange<C>] {
         &self.slots
     }
 
@@ -137,7 +137,7 @@ impl<C: Change> Log<C> {
         self.slots.iter().map(|slot| &slot.entry)
     }
 
-    pub fn in_force(&self) -> impl DoubleEndedIterator<Item = (Seq, &Slot<C>)> {
+    pub fn in_force(&self) -> impl DoubleEndedIterator<Item = (Seq, &LoggedChange<C>)> {
         self.slots.iter().enumerate().filter(|(_, slot)| slot.is_in_force())
     }
 

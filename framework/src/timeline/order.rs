@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Change;
 use super::action::Reach;
 use super::intervals::Intervals;
-use super::log::{Log, Seq};
+use super::log::{ChangeLog, Seq};
 
 #[derive(Clone)]
 pub(super) struct Order<C: Change> {
@@ -20,11 +20,11 @@ pub(super) struct Order<C: Change> {
 }
 
 /// Names a prefix of an order by its last overriding change and its last sorted one.
-type Prefix = (Option<Seq>, Option<Seq>);
+type OrderPrefix = (Option<Seq>, Option<Seq>);
 
 /// The results of folding prefixes, which carry over from one time to the next.
 pub(super) struct Memo<S> {
-    folded: BTreeMap<Prefix, S>,
+    folded: BTreeMap<OrderPrefix, S>,
     /// How many changes have been applied.
     pub work: usize,
 }
@@ -64,7 +64,7 @@ impl<C: Change> Order<C> {
     }
 
     /// Whether a change is new to the log, and will come last throughout its range once added.
-    pub fn adds_last(&self, log: &Log<C>, seq: Seq, reach: &Reach<C::Time>) -> bool {
+    pub fn adds_last(&self, log: &ChangeLog<C>, seq: Seq, reach: &Reach<C::Time>) -> bool {
         let latest = || self.sorted.first().map(|it| &it.0.0).max(self.overriding.latest_from());
         seq + 1 == log.slots().len() && (Self::overrides(reach) || latest() <= Some(&reach.from))
     }
@@ -87,7 +87,7 @@ impl<C: Change> Order<C> {
     /// The value at `time`, before perpetual changes.
     pub fn value(
         &self,
-        log: &Log<C>,
+        log: &ChangeLog<C>,
         time: &C::Time,
         memo: &mut Memo<Option<C::Value>>,
     ) -> Option<C::Value> {

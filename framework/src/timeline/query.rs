@@ -55,7 +55,8 @@ impl<C: Change> Timeline<C> {
         before: impl Into<Known>,
         after: impl Into<Known>,
     ) -> Segments<C, Pair<C::Value, C::Value>> {
-        let (before, after) = (self.as_known(before), self.as_known(after));
+        let before = self.as_known(before);
+        let after = self.as_known(after);
         let pairs = before.beside(&after);
         let differences =
             pairs.map(|(time, (old, new))| (time, (old != new).then_some((old, new))));

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Change;
 use super::index::Index;
-use super::log::{Content, Entry, Log};
+use super::log::{ChangeLog, Content, Entry};
 use crate::raw::{EventId, Known, Recorded};
 
 /// One value over effective time, with all that was ever recorded about it.
@@ -17,7 +17,7 @@ use crate::raw::{EventId, Known, Recorded};
 /// knowledge. The serialised form holds the recorded events alone, so only `C` needs serde.
 #[derive(Clone)]
 pub struct Timeline<C: Change> {
-    pub(super) log: Log<C>,
+    pub(super) log: ChangeLog<C>,
     index: OnceLock<Index<C>>,
     /// A copy of earlier knowledge, which is often asked just once: a point query builds no index.
     is_earlier: bool,
@@ -56,16 +56,18 @@ impl<C: Change> Timeline<C> {
         if count == self.log.slots().len() {
             return Cow::Borrowed(self);
         }
-        let log = Log::new(self.log.entries().take(count).cloned());
+        let log = ChangeLog::new(self.log.entries().take(count).cloned());
         Cow::Owned(Self { log, index: OnceLock::new(), is_earlier: true })
     }
 
-    fn indexed(log: Log<C>) -> Self {
+    fn indexed(log: ChangeLog<C>) -> Self {
         Self { index: Index::new(&log).into(), log, is_earlier: false }
     }
 
     fn push(&mut self, content: Content<C>, recorded: &Recorded) {
-        let (id, append, time) = (recorded.id(), recorded.append(), recorded.time());
+        let id = recorded.id();
+        let append = recorded.append();
+        let time = recorded.time();
         self.is_earlier = false;
         if let Some(seq) = self.log.push(Entry { id, append, time, content })
             && let Some(index) = self.index.get_mut()
@@ -87,7 +89,7 @@ impl<C: Change> Timeline<C> {
 
 impl<C: Change> Default for Timeline<C> {
     fn default() -> Self {
-        Self::indexed(Log::new([]))
+        Self::indexed(ChangeLog::new([]))
     }
 }
 
@@ -106,7 +108,7 @@ impl<C: Change + Serialize> Serialize for Timeline<C> {
 
 impl<'de, C: Change + Deserialize<'de>> Deserialize<'de> for Timeline<C> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Vec::deserialize(deserializer).map(|entries| Self::indexed(Log::new(entries)))
+        Vec::deserialize(deserializer).map(|entries| Self::indexed(ChangeLog::new(entries)))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use super::Change;
 use super::action::{Reach, is_before};
-use super::log::{Log, Seq};
+use super::log::{ChangeLog, Seq};
 
 /// Each step holds from its key until the next key. Before the first, the value is absent.
 #[derive(Clone)]
@@ -24,7 +24,7 @@ impl<V: Clone> Step<V> {
         Self { folded, amended: OnceLock::new() }
     }
 
-    pub fn value<C: Change<Value = V>>(&self, log: &Log<C>) -> Option<&V> {
+    pub fn value<C: Change<Value = V>>(&self, log: &ChangeLog<C>) -> Option<&V> {
         if !log.has_perpetual() {
             return self.folded.as_ref();
         }
@@ -75,11 +75,12 @@ impl<T: Ord + Clone, V: Clone> Steps<T, V> {
     }
 
     /// Applies a change that comes last throughout its range. Returns how many steps it edited.
-    pub fn apply_last<C>(&mut self, log: &Log<C>, seq: Seq, reach: &Reach<T>) -> usize
+    pub fn apply_last<C>(&mut self, log: &ChangeLog<C>, seq: Seq, reach: &Reach<T>) -> usize
     where
         C: Change<Value = V>,
     {
-        let (from, to) = (&reach.from, reach.to.as_ref());
+        let from = &reach.from;
+        let to = reach.to.as_ref();
         if reach.verb.resets() {
             let mut value = None;
             log.apply(seq, &mut value);

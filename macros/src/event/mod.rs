@@ -37,9 +37,14 @@ pub fn expand(input: &DeriveInput) -> Expansion {
         Data::Union(data) => return error(data.union_token, "write a struct or an enum"),
     };
     let all = |part: fn(&Member) -> &TokenStream| members.iter().map(part).collect::<Vec<_>>();
-    let (pattern, types, label) = (all(|m| &m.pattern), all(|m| &m.types), all(|m| &m.label));
-    let (visit_tags, write, read) = (all(|m| &m.visit_tags), all(|m| &m.write), all(|m| &m.read));
-    let (unwrap, items) = (all(|m| &m.unwrap), all(|m| &m.items));
+    let pattern = all(|m| &m.pattern);
+    let types = all(|m| &m.types);
+    let label = all(|m| &m.label);
+    let visit_tags = all(|m| &m.visit_tags);
+    let write = all(|m| &m.write);
+    let read = all(|m| &m.read);
+    let unwrap = all(|m| &m.unwrap);
+    let items = all(|m| &m.items);
     Ok(quote! {
         #[allow(unused_variables, unreachable_patterns, private_bounds, missing_docs, non_camel_case_types, dead_code)]
         const _: () = {
@@ -115,7 +120,8 @@ impl Member {
 fn of_struct(input: &DeriveInput, fields: &Fields) -> darling::Result<Member> {
     let name = &input.ident;
     let declared = Declared::parse(name, &input.attrs, fields, |member| quote!(&self.#member))?;
-    let (label, serialize) = (declared.label(), quote!(__private::serde::Serialize));
+    let label = declared.label();
+    let serialize = quote!(__private::serde::Serialize);
     Ok(Member {
         write: quote_spanned!(name.span()=> <#name as #serialize>::serialize(self, __serializer)),
         read: quote_spanned!(name.span()=> __source.read::<#name, Self>(#label, |__event| __event)),
@@ -138,7 +144,9 @@ fn of_enum(input: &DeriveInput, data: &DataEnum) -> darling::Result<(Vec<Member>
     if data.variants.is_empty() {
         return error(name, "an event set needs at least one variant");
     }
-    let (mut members, mut seen, mut markers) = (Vec::new(), Vec::new(), Vec::new());
+    let mut members = Vec::new();
+    let mut seen = Vec::new();
+    let mut markers = Vec::new();
     for variant in &data.variants {
         let member = match &variant.fields {
             Fields::Unnamed(fields) if fields.unnamed.len() == 1 => {
@@ -197,21 +205,27 @@ fn wrapping(variant: &Variant, ty: &Type) -> Member {
 
 /// An inline variant is stored exactly as a struct with the same fields would be.
 fn inline(variant: &Variant) -> darling::Result<Member> {
-    let (name, fields) = (&variant.ident, &variant.fields);
+    let name = &variant.ident;
+    let fields = &variant.fields;
     let declared = Declared::parse(name, &variant.attrs, fields, |member| quote!(#member))?;
     let member = Member::declaring(&declared, quote!(__variant::#name));
-    let (label, has_tags) = (declared.label(), &member.items);
-    let (borrowed, owned) = (format_ident!("__Write{}", name), format_ident!("__Read{}", name));
+    let label = declared.label();
+    let has_tags = &member.items;
+    let borrowed = format_ident!("__Write{}", name);
+    let owned = format_ident!("__Read{}", name);
     let names: Vec<_> = fields.members().collect();
     let definition = |reference: TokenStream| {
         let fields = fields.iter().map(|field| {
-            let (options, name, ty) = (named(&field.attrs, "serde"), &field.ident, &field.ty);
+            let options = named(&field.attrs, "serde");
+            let name = &field.ident;
+            let ty = &field.ty;
             quote!(#(#options)* #name: #reference #ty)
         });
         if names.is_empty() { quote!(;) } else { quote!({ #(#fields,)* }) }
     };
     let lifetime = (!names.is_empty()).then(|| quote!(<'event>));
-    let (borrowed_fields, owned_fields) = (definition(quote!(&'event)), definition(quote!()));
+    let borrowed_fields = definition(quote!(&'event));
+    let owned_fields = definition(quote!());
     Ok(Member {
         pattern: quote!(Self::#name { #(#names),* }),
         write: quote!(__private::serde::Serialize::serialize(&#borrowed { #(#names),* }, __serializer)),

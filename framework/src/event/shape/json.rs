@@ -4,42 +4,43 @@ use serde_json::{Map, Value};
 
 use super::{Id, Kind, MAX_DEPTH, Mismatch, Scalar, Shape, take};
 
-type Read<T> = Result<T, Mismatch>;
+type JsonResult<T> = Result<T, Mismatch>;
 
 impl Shape {
-    pub(crate) fn to_json(&self, bytes: &[u8]) -> Read<Value> {
+    pub(crate) fn to_json(&self, bytes: &[u8]) -> JsonResult<Value> {
         self.read(bytes, true)
     }
 
     /// Fails where [`Shape::to_json`] does, in half the time.
-    pub(crate) fn check(&self, bytes: &[u8]) -> Read<()> {
+    pub(crate) fn check(&self, bytes: &[u8]) -> JsonResult<()> {
         self.read(bytes, false).map(drop)
     }
 
-    fn read(&self, bytes: &[u8], builds_objects: bool) -> Read<Value> {
+    fn read(&self, bytes: &[u8], builds_objects: bool) -> JsonResult<Value> {
         // Units take no bytes, so a damaged length could ask for any number of them.
         let budget = (bytes.len() + 64).saturating_mul(64) + self.nodes.len();
-        let mut reader = Reader { shape: self, rest: bytes, budget, builds_objects };
+        let mut reader = JsonReader { shape: self, rest: bytes, budget, builds_objects };
         let value = reader.value(Self::ROOT, 0)?;
         if reader.rest.is_empty() { Ok(value) } else { Err(Mismatch::new("bytes are left over")) }
     }
 }
 
-struct Reader<'a> {
+struct JsonReader<'a> {
     shape: &'a Shape,
     rest: &'a [u8],
     budget: usize,
     builds_objects: bool,
 }
 
-impl Reader<'_> {
-    fn value(&mut self, id: Id, depth: usize) -> Read<Value> {
+impl JsonReader<'_> {
+    fn value(&mut self, id: Id, depth: usize) -> JsonResult<Value> {
         self.budget = self.budget.checked_sub(1).ok_or_else(|| Mismatch::new("too many values"))?;
         // A variant and its content count once when tracing, and twice here.
         if depth > 2 * MAX_DEPTH {
             return Err(Mismatch::too_deep());
         }
-        let (node, depth) = (&self.shape.nodes[self.shape.resolve(id)], depth + 1);
+        let node = &self.shape.nodes[self.shape.resolve(id)];
+        let depth = depth + 1;
         match &node.kind {
             Kind::Unseen | Kind::Again(_) => {
                 Err(Mismatch::new("the catalogue has no shape for it"))
@@ -63,7 +64,7 @@ impl Reader<'_> {
                     let key = key.as_str().map_or_else(|| key.to_string(), str::to_owned);
                     Ok((key, self.value(*value, depth)?))
                 });
-                entries.collect::<Read<Map<_, _>>>().map(Value::Object)
+                entries.collect::<JsonResult<Map<_, _>>>().map(Value::Object)
             }
             Kind::Struct(fields) => self.object(fields, depth),
             Kind::Enum(variants) => {
@@ -77,7 +78,7 @@ impl Reader<'_> {
         }
     }
 
-    fn object(&mut self, fields: &[(String, Id)], depth: usize) -> Read<Value> {
+    fn object(&mut self, fields: &[(String, Id)], depth: usize) -> JsonResult<Value> {
         let mut object = Map::new();
         for (name, id) in fields {
             let value = self.value(*id, depth).map_err(|error| error.inside(name))?;
@@ -88,7 +89,7 @@ impl Reader<'_> {
         Ok(object.into())
     }
 
-    fn scalar(&mut self, scalar: Scalar) -> Read<Value> {
+    fn scalar(&mut self, scalar: Scalar) -> JsonResult<Value> {
         /// What no JSON number can hold stands as text.
         fn number(value: impl serde::Serialize + ToString) -> Value {
             let number = serde_json::to_value(&value).ok().filter(Value::is_number);

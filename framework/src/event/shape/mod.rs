@@ -25,11 +25,11 @@ type Id = usize;
 /// Every path that the values of one type have shown so far. The first node is the root.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
-    nodes: Vec<Node>,
+    nodes: Vec<ShapeNode>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Node {
+struct ShapeNode {
     /// The Rust type's short name. For display only: it is never compared.
     rust: String,
     /// The serde name of the outermost newtype around the value.
@@ -77,7 +77,7 @@ enum Scalar {
 
 impl Default for Shape {
     fn default() -> Self {
-        Self { nodes: vec![Node::default()] }
+        Self { nodes: vec![ShapeNode::default()] }
     }
 }
 
@@ -92,7 +92,7 @@ impl Shape {
     /// Whether a shape that was read from a store refers only to nodes that it has.
     pub(crate) fn is_sound(&self) -> bool {
         let has = |id: &Id| *id < self.nodes.len();
-        let is_sound = |node: &Node| match &node.kind {
+        let is_sound = |node: &ShapeNode| match &node.kind {
             Kind::Unseen | Kind::Scalar(_) => true,
             Kind::Again(id) | Kind::Option(id) | Kind::Seq(id) => has(id),
             Kind::Map(key, value) => has(key) && has(value),

@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visit
 
 use super::{Id, Kind, Mismatch, SELF_DESCRIBING, Scalar, Shape, scalars, take};
 
-type Read<T> = Result<T, Mismatch>;
+type ProbeResult<T> = Result<T, Mismatch>;
 
 pub(crate) struct Probe<'a> {
     shape: &'a Shape,
@@ -23,8 +23,8 @@ impl<'a> Probe<'a> {
         Self { shape, rest: Cell::new(bytes), unseen: RefCell::default() }
     }
 
-    pub fn read<T: DeserializeOwned>(&self) -> Read<T> {
-        T::deserialize(Place { probe: self, id: Shape::ROOT, path: String::new() })
+    pub fn read<T: DeserializeOwned>(&self) -> ProbeResult<T> {
+        T::deserialize(ProbeSite { probe: self, id: Shape::ROOT, path: String::new() })
     }
 
     #[cfg(feature = "testing")]
@@ -32,20 +32,20 @@ impl<'a> Probe<'a> {
         self.unseen.take()
     }
 
-    fn take<T: de::Deserialize<'a>>(&self) -> Read<T> {
+    fn take<T: de::Deserialize<'a>>(&self) -> ProbeResult<T> {
         let mut rest = self.rest.get();
         take(&mut rest).inspect(|_| self.rest.set(rest))
     }
 }
 
 #[derive(Clone)]
-struct Place<'p, 'a> {
+struct ProbeSite<'p, 'a> {
     probe: &'p Probe<'a>,
     id: Id,
     path: String,
 }
 
-impl<'p, 'a> Place<'p, 'a> {
+impl<'p, 'a> ProbeSite<'p, 'a> {
     fn kind(&self) -> &'a Kind {
         &self.probe.shape.nodes[self.probe.shape.resolve(self.id)].kind
     }
@@ -66,7 +66,7 @@ impl<'p, 'a> Place<'p, 'a> {
         self.at(id, "")
     }
 
-    fn scalar<T: de::Deserialize<'a>>(&self, scalar: Scalar) -> Read<T> {
+    fn scalar<T: de::Deserialize<'a>>(&self, scalar: Scalar) -> ProbeResult<T> {
         match self.kind() {
             Kind::Scalar(stored) if *stored == scalar => self.probe.take(),
             stored => Err(Mismatch::differs(stored, Kind::Scalar(scalar))),
@@ -77,7 +77,7 @@ impl<'p, 'a> Place<'p, 'a> {
         self,
         stored: &'a [(String, Id)],
         visitor: V,
-    ) -> Read<V::Value> {
+    ) -> ProbeResult<V::Value> {
         let fields = stored.iter().map(|(name, id)| (name.as_str(), self.at(*id, name)));
         // serde fills in a field with a default without complaint, but it does ask for it.
         let is_overrun = Cell::new(false);
@@ -100,40 +100,43 @@ impl<'p, 'a> Place<'p, 'a> {
 /// The places inside a compound value, each with its name.
 struct Items<I>(I);
 
-impl<'de, 'p, 'a: 'p, I: Iterator<Item = (&'a str, Place<'p, 'a>)>> de::SeqAccess<'de>
+impl<'de, 'p, 'a: 'p, I: Iterator<Item = (&'a str, ProbeSite<'p, 'a>)>> de::SeqAccess<'de>
     for Items<I>
 {
     type Error = Mismatch;
 
-    fn next_element_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Read<Option<T::Value>> {
+    fn next_element_seed<T: DeserializeSeed<'de>>(
+        &mut self,
+        seed: T,
+    ) -> ProbeResult<Option<T::Value>> {
         let read = |(name, place)| seed.deserialize(place).map_err(|e: Mismatch| e.inside(name));
         self.0.next().map(read).transpose()
     }
 }
 
-impl<'de, 'p, 'a: 'p, I: Iterator<Item = (&'a str, Place<'p, 'a>)>> de::MapAccess<'de>
+impl<'de, 'p, 'a: 'p, I: Iterator<Item = (&'a str, ProbeSite<'p, 'a>)>> de::MapAccess<'de>
     for Items<I>
 {
     type Error = Mismatch;
 
-    fn next_key_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Read<Option<T::Value>> {
+    fn next_key_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> ProbeResult<Option<T::Value>> {
         de::SeqAccess::next_element_seed(self, seed)
     }
 
-    fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Read<T::Value> {
+    fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> ProbeResult<T::Value> {
         self.next_key_seed(seed)?.ok_or_else(|| Mismatch::new("a key has no value"))
     }
 }
 
 macro_rules! scalar {
     ($_ser:ident $method:ident $visit:ident $type:ty, $scalar:ident) => {
-        fn $method<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> ProbeResult<V::Value> {
             visitor.$visit(self.scalar::<$type>(Scalar::$scalar)?)
         }
     };
 }
 
-impl<'de> Deserializer<'de> for Place<'_, '_> {
+impl<'de> Deserializer<'de> for ProbeSite<'_, '_> {
     type Error = Mismatch;
 
     scalars!(scalar);
@@ -144,19 +147,19 @@ impl<'de> Deserializer<'de> for Place<'_, '_> {
         false
     }
 
-    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Read<V::Value> {
+    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> ProbeResult<V::Value> {
         Err(Mismatch::new(SELF_DESCRIBING))
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> ProbeResult<V::Value> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+    fn deserialize_byte_buf<V: Visitor<'de>>(self, visitor: V) -> ProbeResult<V::Value> {
         self.deserialize_bytes(visitor)
     }
 
-    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+    fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> ProbeResult<V::Value> {
         self.scalar::<()>(Scalar::Unit).and_then(|()| visitor.visit_unit())
     }
 
@@ -164,7 +167,7 @@ impl<'de> Deserializer<'de> for Place<'_, '_> {
         self,
         _: &'static str,
         visitor: V,
-    ) -> Read<V::Value> {
+    ) -> ProbeResult<V::Value> {
         self.deserialize_unit(visitor)
     }
 
@@ -172,11 +175,11 @@ impl<'de> Deserializer<'de> for Place<'_, '_> {
         self,
         _: &'static str,
         visitor: V,
-    ) -> Read<V::Value> {
+    ) -> ProbeResult<V::Value> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> ProbeResult<V::Value> {
         let Kind::Option(inner) = self.kind() else {
             return Err(Mismatch::differs(self.kind(), "an option"));
         };
@@ -184,7 +187,7 @@ impl<'de> Deserializer<'de> for Place<'_, '_> {
         if self.probe.take()? { visitor.visit_some(inner) } else { visitor.visit_none() }
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> ProbeResult<V::Value> {
         let Kind::Seq(item) = self.kind() else {
             return Err(Mismatch::differs(self.kind(), "a sequence"));
         };
@@ -192,7 +195,7 @@ impl<'de> Deserializer<'de> for Place<'_, '_> {
         visitor.visit_seq(Items(std::iter::repeat_n(item, self.probe.take()?)))
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Read<V::Value> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> ProbeResult<V::Value> {
         let Kind::Map(key, value) = self.kind() else {
             return Err(Mismatch::differs(self.kind(), "a map"));
         };
@@ -200,7 +203,7 @@ impl<'de> Deserializer<'de> for Place<'_, '_> {
         visitor.visit_map(Items(std::iter::repeat_n(entry, self.probe.take()?).flatten()))
     }
 
-    fn deserialize_tuple<V: Visitor<'de>>(self, count: usize, visitor: V) -> Read<V::Value> {
+    fn deserialize_tuple<V: Visitor<'de>>(self, count: usize, visitor: V) -> ProbeResult<V::Value> {
         match self.kind() {
             Kind::Tuple(stored) if stored.len() == count => self.fields(stored, visitor),
             Kind::Tuple(stored) => {
@@ -215,7 +218,7 @@ impl<'de> Deserializer<'de> for Place<'_, '_> {
         _: &'static str,
         count: usize,
         visitor: V,
-    ) -> Read<V::Value> {
+    ) -> ProbeResult<V::Value> {
         self.deserialize_tuple(count, visitor)
     }
 
@@ -224,7 +227,7 @@ impl<'de> Deserializer<'de> for Place<'_, '_> {
         _: &'static str,
         names: &'static [&'static str],
         visitor: V,
-    ) -> Read<V::Value> {
+    ) -> ProbeResult<V::Value> {
         let Kind::Struct(stored) = self.kind() else {
             return Err(Mismatch::differs(self.kind(), "a struct"));
         };
@@ -246,7 +249,7 @@ impl<'de> Deserializer<'de> for Place<'_, '_> {
         _: &'static str,
         names: &'static [&'static str],
         visitor: V,
-    ) -> Read<V::Value> {
+    ) -> ProbeResult<V::Value> {
         let Kind::Enum(variants) = self.kind() else {
             return Err(Mismatch::differs(self.kind(), "an enum"));
         };
@@ -277,14 +280,14 @@ impl<'de> Deserializer<'de> for Place<'_, '_> {
 
 struct Variant<'p, 'a> {
     index: u32,
-    place: Place<'p, 'a>,
+    place: ProbeSite<'p, 'a>,
 }
 
 impl<'de> de::EnumAccess<'de> for Variant<'_, '_> {
     type Error = Mismatch;
     type Variant = Self;
 
-    fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Read<(T::Value, Self)> {
+    fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> ProbeResult<(T::Value, Self)> {
         Ok((seed.deserialize(IntoDeserializer::<Mismatch>::into_deserializer(self.index))?, self))
     }
 }
@@ -292,15 +295,15 @@ impl<'de> de::EnumAccess<'de> for Variant<'_, '_> {
 impl<'de> de::VariantAccess<'de> for Variant<'_, '_> {
     type Error = Mismatch;
 
-    fn unit_variant(self) -> Read<()> {
+    fn unit_variant(self) -> ProbeResult<()> {
         self.place.scalar(Scalar::Unit)
     }
 
-    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Read<T::Value> {
+    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> ProbeResult<T::Value> {
         seed.deserialize(self.place)
     }
 
-    fn tuple_variant<V: Visitor<'de>>(self, count: usize, visitor: V) -> Read<V::Value> {
+    fn tuple_variant<V: Visitor<'de>>(self, count: usize, visitor: V) -> ProbeResult<V::Value> {
         self.place.deserialize_tuple(count, visitor)
     }
 
@@ -308,7 +311,7 @@ impl<'de> de::VariantAccess<'de> for Variant<'_, '_> {
         self,
         names: &'static [&'static str],
         visitor: V,
-    ) -> Read<V::Value> {
+    ) -> ProbeResult<V::Value> {
         self.place.deserialize_struct("", names, visitor)
     }
 }

@@ -2,13 +2,13 @@
 
 use std::fmt::Write;
 
-use super::{Id, Kind, Node, Scalar, Shape};
+use super::{Id, Kind, Scalar, Shape, ShapeNode};
 
 impl Shape {
     /// Types with this shape: first `name` itself, then those inside it. Each name gets `suffix`,
     /// and each inner type `attributes`.
     pub(crate) fn to_rust(&self, name: &str, suffix: &str, attributes: &str) -> String {
-        let mut source = Source { shape: self, suffix, named: Vec::new() };
+        let mut source = RustWriter { shape: self, suffix, named: Vec::new() };
         source.name(Self::ROOT, name);
         let mut text = String::new();
         let mut done = 0;
@@ -52,14 +52,14 @@ fn renamed(stored: &str, rust: String) -> String {
     if rust == stored { rust } else { format!("#[serde(rename = {stored:?})] {rust}") }
 }
 
-struct Source<'a> {
+struct RustWriter<'a> {
     shape: &'a Shape,
     suffix: &'a str,
     /// The nodes that need a definition.
     named: Vec<(Id, String)>,
 }
 
-impl Source<'_> {
+impl RustWriter<'_> {
     fn name(&mut self, id: Id, base: &str) -> String {
         if let Some((_, name)) = self.named.iter().find(|(named, _)| *named == id) {
             return format!("Box<{name}>");
@@ -128,7 +128,7 @@ impl Source<'_> {
         }
     }
 
-    fn unnamed(&mut self, node: &Node) -> String {
+    fn unnamed(&mut self, node: &ShapeNode) -> String {
         match &node.kind {
             // Dates and ids are stored as text or bytes, and their own names say more.
             Kind::Scalar(Scalar::String | Scalar::Bytes)

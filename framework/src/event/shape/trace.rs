@@ -7,7 +7,7 @@ use std::mem::discriminant;
 
 use serde::{Serialize, Serializer};
 
-use super::{Id, Kind, MAX_DEPTH, Mismatch, Node, Scalar, Shape, compound, scalars};
+use super::{Id, Kind, MAX_DEPTH, Mismatch, Scalar, Shape, ShapeNode, compound, scalars};
 
 type Traced<T = ()> = Result<T, Mismatch>;
 
@@ -23,7 +23,8 @@ impl Shape {
         let mut shape = Cow::Borrowed(self);
         trace(&mut shape)?;
         let Cow::Owned(grown) = shape else { return Ok(()) };
-        let (stored, read) = (self.to_rust("", "", ""), grown.to_rust("", "", ""));
+        let stored = self.to_rust("", "", "");
+        let read = grown.to_rust("", "", "");
         let (stored, read) =
             stored.lines().zip(read.lines()).find(|(a, b)| a != b).unwrap_or_default();
         Err(Mismatch::new(format_args!(
@@ -33,7 +34,7 @@ impl Shape {
     }
 
     fn add(&mut self) -> Id {
-        self.nodes.push(Node::default());
+        self.nodes.push(ShapeNode::default());
         self.nodes.len() - 1
     }
 
@@ -87,7 +88,8 @@ impl<'a, 's> Tracer<'a, 's> {
 
     #[inline]
     fn child<T: Serialize + ?Sized>(&mut self, id: Id, value: &T) -> Traced {
-        let (rust, depth) = (type_name::<T>(), self.within.depth + 1);
+        let rust = type_name::<T>();
+        let depth = self.within.depth + 1;
         if depth > MAX_DEPTH {
             return Err(Mismatch::too_deep());
         }
@@ -145,11 +147,11 @@ impl<'a, 's> Tracer<'a, 's> {
         named: bool,
         count: usize,
         variant: &'static str,
-    ) -> Traced<Inside<'a, 's>> {
+    ) -> Traced<TracedFields<'a, 's>> {
         let kind = if named { Kind::Struct } else { Kind::Tuple };
         let checked = self.kind(kind(Vec::new()), |shape| kind(shape.add_fields(count)));
         checked.map_err(|error| error.inside(variant))?;
-        Ok(Inside { tracer: self, index: 0, variant })
+        Ok(TracedFields { tracer: self, index: 0, variant })
     }
 }
 
@@ -192,13 +194,13 @@ fn short_name(rust: &str) -> String {
 }
 
 /// The inside of a sequence, a map, a tuple or a struct.
-struct Inside<'a, 's> {
+struct TracedFields<'a, 's> {
     tracer: Tracer<'a, 's>,
     index: usize,
     variant: &'static str,
 }
 
-impl Inside<'_, '_> {
+impl TracedFields<'_, '_> {
     #[inline]
     fn field<T: Serialize + ?Sized>(&mut self, name: &'static str, value: &T) -> Traced {
         let traced = self.next(name).and_then(|id| self.tracer.child(id, value));
@@ -207,7 +209,8 @@ impl Inside<'_, '_> {
 
     #[inline]
     fn next(&mut self, name: &'static str) -> Traced<Id> {
-        let (index, own) = (self.index, self.tracer.id);
+        let index = self.index;
+        let own = self.tracer.id;
         self.index += 1;
         let fields = match &self.tracer.shape.nodes[own].kind {
             Kind::Seq(item) => return Ok(*item),
@@ -248,7 +251,7 @@ impl Inside<'_, '_> {
     }
 }
 
-compound!(Inside<'_, '_>);
+compound!(TracedFields<'_, '_>);
 
 macro_rules! scalar {
     ($method:ident $_de:ident $_visit:ident $type:ty, $scalar:ident) => {
@@ -268,13 +271,13 @@ fn known_length(length: Option<usize>) -> Traced {
 impl<'a, 's> Serializer for Tracer<'a, 's> {
     type Ok = ();
     type Error = Mismatch;
-    type SerializeSeq = Inside<'a, 's>;
-    type SerializeTuple = Inside<'a, 's>;
-    type SerializeTupleStruct = Inside<'a, 's>;
-    type SerializeTupleVariant = Inside<'a, 's>;
-    type SerializeMap = Inside<'a, 's>;
-    type SerializeStruct = Inside<'a, 's>;
-    type SerializeStructVariant = Inside<'a, 's>;
+    type SerializeSeq = TracedFields<'a, 's>;
+    type SerializeTuple = TracedFields<'a, 's>;
+    type SerializeTupleStruct = TracedFields<'a, 's>;
+    type SerializeTupleVariant = TracedFields<'a, 's>;
+    type SerializeMap = TracedFields<'a, 's>;
+    type SerializeStruct = TracedFields<'a, 's>;
+    type SerializeStructVariant = TracedFields<'a, 's>;
 
     scalars!(scalar);
 
@@ -344,23 +347,23 @@ impl<'a, 's> Serializer for Tracer<'a, 's> {
         content.child(content.id, value).map_err(|error| error.inside(name))
     }
 
-    fn serialize_seq(mut self, length: Option<usize>) -> Traced<Inside<'a, 's>> {
+    fn serialize_seq(mut self, length: Option<usize>) -> Traced<TracedFields<'a, 's>> {
         known_length(length)?;
         self.kind(Kind::Seq(0), |shape| Kind::Seq(shape.add()))?;
-        Ok(Inside { tracer: self, index: 0, variant: "" })
+        Ok(TracedFields { tracer: self, index: 0, variant: "" })
     }
 
-    fn serialize_map(mut self, length: Option<usize>) -> Traced<Inside<'a, 's>> {
+    fn serialize_map(mut self, length: Option<usize>) -> Traced<TracedFields<'a, 's>> {
         known_length(length)?;
         self.kind(Kind::Map(0, 0), |shape| Kind::Map(shape.add(), shape.add()))?;
-        Ok(Inside { tracer: self, index: 0, variant: "" })
+        Ok(TracedFields { tracer: self, index: 0, variant: "" })
     }
 
-    fn serialize_tuple(self, count: usize) -> Traced<Inside<'a, 's>> {
+    fn serialize_tuple(self, count: usize) -> Traced<TracedFields<'a, 's>> {
         self.fields(false, count, "")
     }
 
-    fn serialize_tuple_struct(self, _: &'static str, count: usize) -> Traced<Inside<'a, 's>> {
+    fn serialize_tuple_struct(self, _: &'static str, count: usize) -> Traced<TracedFields<'a, 's>> {
         self.fields(false, count, "")
     }
 
@@ -370,12 +373,12 @@ impl<'a, 's> Serializer for Tracer<'a, 's> {
         index: u32,
         name: &'static str,
         count: usize,
-    ) -> Traced<Inside<'a, 's>> {
+    ) -> Traced<TracedFields<'a, 's>> {
         self.variant(index, name)?.fields(false, count, name)
     }
 
     #[inline]
-    fn serialize_struct(self, _: &'static str, count: usize) -> Traced<Inside<'a, 's>> {
+    fn serialize_struct(self, _: &'static str, count: usize) -> Traced<TracedFields<'a, 's>> {
         self.fields(true, count, "")
     }
 
@@ -385,7 +388,7 @@ impl<'a, 's> Serializer for Tracer<'a, 's> {
         index: u32,
         name: &'static str,
         count: usize,
-    ) -> Traced<Inside<'a, 's>> {
+    ) -> Traced<TracedFields<'a, 's>> {
         self.variant(index, name)?.fields(true, count, name)
     }
 }

@@ -12,16 +12,18 @@ use tokio::task::spawn_blocking;
 use super::frames::{Chain, Frame};
 use crate::decision::is_key_used_by;
 use crate::error::{Error, Result, joined};
-use crate::log::{Entry, Log, Reader};
+use crate::evolution::CatalogueEntry;
+use crate::log::Log;
 use crate::ops::Inspector;
-use crate::projection::header_for_backup;
+use crate::projection::manifest_for_backup;
 use crate::raw::{Position, Query, Span};
-use crate::store::{Key, Range, Space};
+use crate::store::Reader;
+use crate::store::{Range, Space, StateKey};
 
 /// What a backup at `head` keeps of an entry of the state.
-fn kept((key, value): (Key, Bytes), head: Position) -> Result<Option<(Key, Bytes)>> {
+fn kept((key, value): (StateKey, Bytes), head: Position) -> Result<Option<(StateKey, Bytes)>> {
     let value = match key.0[0] {
-        space if space == Space::Catalogue as u8 => Entry::from_bytes(&value)?
+        space if space == Space::Catalogue as u8 => CatalogueEntry::from_bytes(&value)?
             .witnesses
             .first()
             .is_none_or(|first| first.position <= head)
@@ -29,7 +31,7 @@ fn kept((key, value): (Key, Bytes), head: Position) -> Result<Option<(Key, Bytes
         space if space == Space::Idempotency as u8 => {
             is_key_used_by(&value, head)?.then_some(value)
         }
-        space if space == Space::Projection as u8 => header_for_backup(&value)?,
+        space if space == Space::Projection as u8 => manifest_for_backup(&value)?,
         _ => Some(value),
     };
     Ok(value.map(|value| (key, value)))

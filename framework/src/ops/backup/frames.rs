@@ -9,14 +9,14 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::error::{Error, Result};
 use crate::raw::record::{frames, from_bytes, put_frame, to_bytes};
 use crate::raw::{Position, Stored};
-use crate::store::{FORMAT, Key};
+use crate::store::{FORMAT, StateKey};
 
 const FIRST_LINE: &str = "bailiwick backup ";
 
 pub(super) enum Frame {
     /// The head that the backup was made at.
     Start(Position),
-    State(Vec<(Key, Bytes)>),
+    State(Vec<(StateKey, Bytes)>),
     Events(Vec<Stored>),
     End,
 }
@@ -30,7 +30,8 @@ pub(super) struct Chain {
 
 impl Chain {
     pub fn write(&mut self, frame: &Frame) -> Bytes {
-        let (mut out, mut body) = (Vec::new(), Vec::new());
+        let mut out = Vec::new();
+        let mut body = Vec::new();
         let kind = match frame {
             Frame::Start(head) => {
                 out.extend(format!("{FIRST_LINE}{FORMAT}\n").bytes());
@@ -101,7 +102,8 @@ impl<R: BufRead> Frames<R> {
         self.take(9, &mut frame)?;
         let length = frame.last_chunk().map_or(0, |length| u64::from_le_bytes(*length));
         self.take(length.saturating_add(8), &mut frame)?;
-        let (frame, end) = (Bytes::from(frame), 9 + length as usize);
+        let frame = Bytes::from(frame);
+        let end = 9 + length as usize;
         self.chain.checksum = xxh3_64_with_seed(&frame[..end], self.chain.checksum);
         if frame[end..] != self.chain.checksum.to_le_bytes() {
             return Err(refusal(format_args!("it is damaged after event {}", self.chain.events)));
@@ -110,7 +112,7 @@ impl<R: BufRead> Frames<R> {
         Ok(match frame[0] {
             b'H' => Frame::Start(from_bytes(&frame[9..end]).map_err(refusal)?),
             b'S' => Frame::State(
-                parts.tuples().map(|(key, value)| (Key(key.to_vec()), value)).collect(),
+                parts.tuples().map(|(key, value)| (StateKey(key.to_vec()), value)).collect(),
             ),
             b'E' => Frame::Events(
                 parts

@@ -12,13 +12,14 @@ use crate::error::{Error, Result, joined};
 use crate::ops::verify::Continuity;
 use crate::raw::Position;
 use crate::raw::record::to_bytes;
-use crate::store::{self, Batch, Commit, Durable, Opening, Space, Store};
+use crate::store::{self, Commit, Durable, Opening, Space, StateBatch, Store};
 
 /// Reads and checks a whole backup, and hands on its frames. Returns its head and last checksum.
 fn read(path: &Path, mut each: impl FnMut(Frame) -> Result<()>) -> Result<(Position, u64)> {
     let file =
         File::open(path).map_err(|error| refusal(format_args!("{}: {error}", path.display())))?;
-    let (mut frames, mut continuity) = (Frames::new(BufReader::new(file))?, Continuity::new());
+    let mut frames = Frames::new(BufReader::new(file))?;
+    let mut continuity = Continuity::new();
     let Frame::Start(head) = frames.next()? else { return Err(refusal("it has no start")) };
     let is_allowed = |key: &[u8]| {
         key.len() < 2048
@@ -56,7 +57,8 @@ pub async fn import(
     progress: impl FnMut(Position, Position) + Send,
 ) -> Result<Position> {
     store::check_path(file.as_ref(), "a file")?;
-    let (path, checked) = (file.as_ref().to_owned(), file.as_ref().to_owned());
+    let path = file.as_ref().to_owned();
+    let checked = file.as_ref().to_owned();
     let backup = joined(spawn_blocking(move || read(&checked, |_| Ok(()))).await)?;
     let store = store::open(location.as_ref(), Opening::Any).await?;
     let filled = fill(&*store, path, backup, progress).await;
@@ -74,7 +76,8 @@ async fn fill(
     backup: (Position, u64),
     mut progress: impl FnMut(Position, Position),
 ) -> Result<()> {
-    let (marker, identity) = (Space::Importing.key(), Some(to_bytes(&backup)));
+    let marker = Space::Importing.key();
+    let identity = Some(to_bytes(&backup));
     store.refuse_if_nodes_run().await?;
     let mut head = store.head().await?.position;
     match store.get_one(marker.clone()).await? {
@@ -91,7 +94,10 @@ async fn fill(
         }
         _ => {
             store
-                .write(Batch { writes: vec![(marker.clone(), identity)], ..Batch::default() })
+                .write(StateBatch {
+                    writes: vec![(marker.clone(), identity)],
+                    ..StateBatch::default()
+                })
                 .await?
         }
     };
@@ -104,7 +110,7 @@ async fn fill(
         match frame {
             Frame::State(entries) => {
                 let writes = entries.into_iter().map(|(key, value)| (key, Some(value))).collect();
-                store.write(Batch { writes, ..Batch::default() }).await?;
+                store.write(StateBatch { writes, ..StateBatch::default() }).await?;
             }
             Frame::Events(mut records) => {
                 // An app that has appended since an earlier try has written the last event.
@@ -138,5 +144,8 @@ async fn fill(
     if joined(reader.await)? != backup {
         return Err(refusal("it changed during the import"));
     }
-    store.write(Batch { writes: vec![(marker, None)], ..Batch::default() }).await.map(drop)
+    store
+        .write(StateBatch { writes: vec![(marker, None)], ..StateBatch::default() })
+        .await
+        .map(drop)
 }

@@ -30,7 +30,8 @@ fn framed<'a>(records: impl Iterator<Item = &'a Stored> + Clone) -> Vec<u8> {
 impl Block {
     /// `None` if there are no records.
     pub fn join<'a>(records: impl Iterator<Item = &'a Stored> + Clone) -> Option<Self> {
-        let (first, last) = (records.clone().next()?.position, records.clone().last()?.position);
+        let first = records.clone().next()?.position;
+        let last = records.clone().last()?.position;
         Some(Self {
             span: Span { after: first.previous(), until: last },
             bytes: framed(records).into(),

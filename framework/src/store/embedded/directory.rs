@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::files::{create_directory, io_failure, replace_file};
-use super::index::Index;
+use super::index::DiskIndex;
 use super::journal::{self, Journal};
 use super::tables::{DATA, Data, INDEX};
 use crate::error::{Error, Result};
@@ -19,7 +19,7 @@ const FORMAT_FILE: &str = "bailiwick.format";
 /// The open files. The fields drop in this order.
 pub(super) struct Disk {
     pub data: Data,
-    pub index: Index,
+    pub index: DiskIndex,
     pub directory: Directory,
 }
 

@@ -6,14 +6,14 @@ use parking_lot::RwLock;
 
 use super::block::{Block, CELL};
 use super::directory::Disk;
-use super::haste::Deadline;
+use super::inline_read::Deadline;
 use super::memory::Memory;
 use crate::error::Result;
 use crate::raw::{Position, Span, Stored};
-use crate::store::{Filling, missing};
+use crate::store::{PageBuilder, missing};
 
 /// Finds records by position, and keeps its place for those that lie close together.
-pub(super) struct Blocks<'a> {
+pub(super) struct RecordFetcher<'a> {
     disk: &'a Disk,
     memory: &'a RwLock<Memory>,
     deadline: Deadline,
@@ -26,7 +26,7 @@ pub(super) struct Blocks<'a> {
     width: u64,
 }
 
-impl<'a> Blocks<'a> {
+impl<'a> RecordFetcher<'a> {
     pub fn new(disk: &'a Disk, memory: &'a RwLock<Memory>, deadline: Deadline) -> Self {
         Self {
             disk,
@@ -41,7 +41,7 @@ impl<'a> Blocks<'a> {
     }
 
     /// Adds every record of a span, while the page takes more.
-    pub fn sweep(&mut self, span: Span, backwards: bool, page: &mut Filling<'_>) -> Result<()> {
+    pub fn sweep(&mut self, span: Span, backwards: bool, page: &mut PageBuilder<'_>) -> Result<()> {
         for position in span.positions(backwards) {
             if !self.add(position, page)? {
                 break;
@@ -50,9 +50,9 @@ impl<'a> Blocks<'a> {
         Ok(())
     }
 
-    /// As [`Filling::add`], for the record at a position.
+    /// As [`PageBuilder::add`], for the record at a position.
     #[inline(always)]
-    pub fn add(&mut self, position: Position, page: &mut Filling<'_>) -> Result<bool> {
+    pub fn add(&mut self, position: Position, page: &mut PageBuilder<'_>) -> Result<bool> {
         let block = match &self.current {
             Some(block) if block.span.holds(position) => block,
             _ => {
@@ -72,7 +72,8 @@ impl<'a> Blocks<'a> {
         /// After this many blocks in a row, stepping is cheaper than finding each.
         const STREAK: u32 = 4;
         self.deadline.check()?;
-        let (log, following) = (&self.disk.data.log, self.following.take());
+        let log = &self.disk.data.log;
+        let following = self.following.take();
         let next = self.current.as_ref().map(|block| block.span.until.next());
         let next = next.filter(|next| {
             position.0.checked_sub(next.0).is_some_and(|gap| gap < self.width.div_ceil(2))

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::files::{io_failure, replace_file, sync_directory};
-use super::generation::Group;
+use super::memtable::CommitGroup;
 use crate::error::Result;
 use crate::raw::Position;
 
@@ -29,19 +29,19 @@ const PAGE: usize = 4096;
 
 /// A place in the journal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct Address {
     file: u64,
     offset: u64,
 }
 
 /// How far commits have been acknowledged: in the journal, and in the log.
 #[derive(Debug, Clone, Copy)]
-struct Note {
-    end: Place,
+struct AckMarker {
+    end: Address,
     head: Position,
 }
 
-impl Note {
+impl AckMarker {
     fn to_bytes(self) -> Vec<u8> {
         let mut bytes =
             [self.end.file, self.end.offset, self.head.0].map(u64::to_le_bytes).concat();
@@ -52,12 +52,12 @@ impl Note {
     fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (&[file, offset, head, _], []) = bytes.as_chunks() else { return None };
         let [file, offset, head] = [file, offset, head].map(u64::from_le_bytes);
-        Some(Self { end: Place { file, offset }, head: Position(head) })
-            .filter(|note| note.to_bytes() == bytes)
+        Some(Self { end: Address { file, offset }, head: Position(head) })
+            .filter(|marker| marker.to_bytes() == bytes)
     }
 }
 
-impl Place {
+impl Address {
     /// The frames at or after this place, wherever they begin.
     fn search(self, file: &Bytes) -> impl Iterator<Item = Bytes> {
         let starts =
@@ -102,22 +102,24 @@ fn read(path: &Path) -> Result<Option<Bytes>> {
 }
 
 /// What the journal files hold. Reading them changes nothing.
-pub(super) struct Found {
+pub(super) struct JournalContents {
     /// The frames of each file, from the first that was asked for, up to any damage.
     pub files: Vec<Vec<Bytes>>,
     pub damage: Option<String>,
     last: Bytes,
-    end: Place,
-    note: Option<Note>,
+    end: Address,
+    marker: Option<AckMarker>,
 }
 
-impl Found {
+impl JournalContents {
     pub fn read(directory: &Path, first: u64) -> Result<Self> {
-        let note = read(&directory.join(ACKNOWLEDGED))?.and_then(|bytes| Note::from_bytes(&bytes));
-        let mut end = Place { file: first, offset: 0 };
-        let (mut files, mut last) = (Vec::new(), None);
+        let marker =
+            read(&directory.join(ACKNOWLEDGED))?.and_then(|bytes| AckMarker::from_bytes(&bytes));
+        let mut end = Address { file: first, offset: 0 };
+        let mut files = Vec::new();
+        let mut last = None;
         while let Some(file) = read(&path(directory, first + files.len() as u64))? {
-            end = Place { file: first + files.len() as u64, offset: 0 };
+            end = Address { file: first + files.len() as u64, offset: 0 };
             let frames = std::iter::from_fn(|| {
                 end.frame(&file).inspect(|body| end.offset += (HEADER + body.len()) as u64)
             });
@@ -134,9 +136,9 @@ impl Found {
         let is_followed = path(directory, end.file + 1).exists()
             || last.iter().any(|file| end.search(file).next().is_some());
         let name = path(directory, end.file);
-        let damage = match note {
+        let damage = match marker {
             _ if last.is_none() => Some(format!("{} is missing", name.display())),
-            _ if is_followed || note.is_some_and(|note| end < note.end) => Some(format!(
+            _ if is_followed || marker.is_some_and(|marker| end < marker.end) => Some(format!(
                 "acknowledged commits are lost after byte {} of {}",
                 end.offset,
                 name.display()
@@ -146,21 +148,22 @@ impl Found {
             }
             Some(_) => None,
         };
-        Ok(Self { files, damage, last: last.unwrap_or_default(), end, note })
+        Ok(Self { files, damage, last: last.unwrap_or_default(), end, marker })
     }
 
     /// The files from the one that ends the journal on, whether or not they are there.
     fn later_files(&self) -> std::ops::RangeInclusive<u64> {
-        self.end.file..=self.note.map_or(0, |note| note.end.file).max(self.end.file) + 1
+        self.end.file..=self.marker.map_or(0, |marker| marker.end.file).max(self.end.file) + 1
     }
 
     /// The last position that the note, or a whole frame beyond the damage, tells of.
     pub fn last_known(&self, directory: &Path) -> Result<Option<Position>> {
-        let mut last = self.note.map(|note| note.head);
+        let mut last = self.marker.map(|marker| marker.head);
         for number in self.later_files() {
             let file = read(&path(directory, number))?.unwrap_or_default();
-            for frame in self.end.max(Place { file: number, offset: 0 }).search(&file) {
-                last = last.max(Group::read(&frame)?.blocks.last().map(|block| block.span.until));
+            for frame in self.end.max(Address { file: number, offset: 0 }).search(&file) {
+                last = last
+                    .max(CommitGroup::read(&frame)?.blocks.last().map(|block| block.span.until));
             }
         }
         Ok(last)
@@ -177,14 +180,14 @@ impl Found {
             .open(path(directory, self.end.file))?;
         file.set_len(self.end.offset)?;
         file.sync_all()?;
-        replace_file(directory, ACKNOWLEDGED, &Note { end: self.end, head }.to_bytes())
+        replace_file(directory, ACKNOWLEDGED, &AckMarker { end: self.end, head }.to_bytes())
     }
 }
 
 pub(super) struct Journal {
     directory: PathBuf,
     file: File,
-    end: Place,
+    end: Address,
     head: Position,
     /// The file has been written up to here, with zeros or with an earlier file's frames.
     allocated: u64,
@@ -200,21 +203,23 @@ impl Journal {
         replace_file(
             directory,
             ACKNOWLEDGED,
-            &Note { end: Place { file: Self::FIRST, offset: 0 }, head: Position::ZERO }.to_bytes(),
+            &AckMarker { end: Address { file: Self::FIRST, offset: 0 }, head: Position::ZERO }
+                .to_bytes(),
         )
     }
 
     /// Goes on after the last whole frame.
     pub fn resume(
         directory: &Path,
-        Found { last, end, note, .. }: &Found,
+        JournalContents { last, end, marker, .. }: &JournalContents,
         head: Position,
     ) -> io::Result<Self> {
         let open = |path: PathBuf| File::options().write(true).open(path);
         let mut file = open(path(directory, end.file))?;
         // After a failed sync, bytes can be readable and yet not on the disk. So write them again.
-        let doubtful =
-            note.filter(|note| note.end.file == end.file).map_or(0, |note| note.end.offset);
+        let doubtful = marker
+            .filter(|marker| marker.end.file == end.file)
+            .map_or(0, |marker| marker.end.offset);
         file.seek(SeekFrom::Start(doubtful))?;
         file.write_all(&last[doubtful as usize..end.offset as usize])?;
         file.sync_data()?;
@@ -261,22 +266,24 @@ impl Journal {
     /// Not synced: after a power cut the note may be behind, but it is never ahead.
     fn acknowledge(&mut self) -> io::Result<()> {
         self.acknowledged.rewind()?;
-        self.acknowledged.write_all(&Note { end: self.end, head: self.head }.to_bytes())
+        self.acknowledged.write_all(&AckMarker { end: self.end, head: self.head }.to_bytes())
     }
 
     /// Completes the file, and starts the next.
     pub fn rotate(&mut self) -> io::Result<()> {
-        let next = Place { file: self.end.file + 1, offset: 0 };
+        let next = Address { file: self.end.file + 1, offset: 0 };
         // An empty frame marks a file as complete, which shows if its end is ever lost.
         self.append(None, |_| {})?;
-        let (spare, path) = (self.directory.join(SPARE), path(&self.directory, next.file));
+        let spare = self.directory.join(SPARE);
+        let path = path(&self.directory, next.file);
         if spare.try_exists()? {
             fs::rename(spare, &path)?;
         }
         self.file = File::options().write(true).create(true).truncate(false).open(path)?;
         self.file.sync_all()?;
         sync_directory(&self.directory)?;
-        (self.end, self.allocated) = (next, self.file.metadata()?.len());
+        self.end = next;
+        self.allocated = self.file.metadata()?.len();
         self.acknowledge()
     }
 }

@@ -5,13 +5,13 @@ use itertools::{EitherOrBoth, Itertools};
 use parking_lot::RwLock;
 
 use super::directory::Disk;
-use super::haste::Deadline;
+use super::inline_read::Deadline;
 use super::memory::Memory;
 use crate::error::Result;
-use crate::store::{Key, Range};
+use crate::store::{Range, StateKey};
 
 /// Runs `read` again until no flush that is newer than its look at the memory can have come between.
-fn steadily<M, T>(
+fn retry_if_flushed<M, T>(
     memory: &RwLock<Memory>,
     look: impl Fn(&Memory) -> M,
     read: impl Fn(M) -> T,
@@ -31,14 +31,14 @@ fn steadily<M, T>(
 pub(super) fn get(
     memory: &RwLock<Memory>,
     disk: &Disk,
-    keys: &[Key],
+    keys: &[StateKey],
     deadline: Deadline,
 ) -> Result<Vec<Option<Bytes>>> {
-    let on_disk = |key: &Key| {
+    let on_disk = |key: &StateKey| {
         deadline.check()?;
         Ok(disk.data.state.get(&key.0)?.map(Bytes::from_owner))
     };
-    steadily(
+    retry_if_flushed(
         memory,
         |memory| keys.iter().map(|key| memory.value(key)).collect::<Vec<_>>(),
         |values| {
@@ -56,12 +56,13 @@ pub(super) fn range(
     memory: &RwLock<Memory>,
     disk: &Disk,
     Range { from, to, limit }: &Range,
-) -> impl Iterator<Item = Result<(Key, Bytes)>> + use<> {
-    let (to, limit) = (to.max(from), *limit);
+) -> impl Iterator<Item = Result<(StateKey, Bytes)>> + use<> {
+    let to = to.max(from);
+    let limit = *limit;
     let look = |memory: &Memory| {
-        let older = memory.flushing.iter().flat_map(|generation| generation.state.range(from..to));
+        let older = memory.flushing.iter().flat_map(|memtable| memtable.state.range(from..to));
         let merged = memory
-            .fresh
+            .active
             .state
             .range(from..to)
             .merge_join_by(older, |a, b| a.0.cmp(b.0))
@@ -75,8 +76,8 @@ pub(super) fn range(
         enough.map(|(key, value)| (key.clone(), value.clone())).collect::<Vec<_>>()
     };
     let (newer, tables) =
-        steadily(memory, look, |newer| (newer, disk.data.state.range(&*from.0..&*to.0)));
-    let order = |(newer, _): &(Key, _), stored: &fjall::Result<fjall::KvPair>| {
+        retry_if_flushed(memory, look, |newer| (newer, disk.data.state.range(&*from.0..&*to.0)));
+    let order = |(newer, _): &(StateKey, _), stored: &fjall::Result<fjall::KvPair>| {
         stored.as_ref().map_or(std::cmp::Ordering::Greater, |(key, _)| newer.0[..].cmp(key))
     };
     let merged = newer.into_iter().merge_join_by(tables.map(fjall::Guard::into_inner), order);
@@ -86,7 +87,7 @@ pub(super) fn range(
         }
         EitherOrBoth::Right(stored) => Some(
             stored
-                .map(|(key, value)| (Key(key.to_vec()), Bytes::from_owner(value)))
+                .map(|(key, value)| (StateKey(key.to_vec()), Bytes::from_owner(value)))
                 .map_err(Into::into),
         ),
     });

@@ -4,38 +4,38 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::generation::{FULL, Generation};
 use super::index::{Run, Runs};
-use super::tables::Mark;
+use super::memtable::{FULL, Memtable};
+use super::tables::FlushMarker;
 use crate::raw::{Position, Span, Stored};
-use crate::store::{Key, Term};
+use crate::store::{StateKey, Term};
 
 pub(super) struct Memory {
-    /// All up to here is in fjall; `flushing` and then `fresh` hold the rest.
-    pub flushed: Mark,
+    /// All up to here is in fjall; `flushing` and then `active` hold the rest.
+    pub flushed: FlushMarker,
     /// The index up to `flushed`.
     pub runs: Runs,
     /// Whether compaction is writing a run.
     pub is_rewriting: bool,
-    pub flushing: Option<Arc<Generation>>,
-    pub fresh: Generation,
+    pub flushing: Option<Arc<Memtable>>,
+    pub active: Memtable,
 }
 
 impl Memory {
     /// Oldest first.
-    pub fn generations(&self) -> impl DoubleEndedIterator<Item = &Generation> {
-        self.flushing.as_deref().into_iter().chain([&self.fresh])
+    pub fn memtables(&self) -> impl DoubleEndedIterator<Item = &Memtable> {
+        self.flushing.as_deref().into_iter().chain([&self.active])
     }
 
-    /// The number of the journal file that `fresh` stands for. While it stays the same, the tables
+    /// The number of the journal file that `active` stands for. While it stays the same, the tables
     /// gain nothing that was not in memory.
     pub fn number(&self) -> u64 {
-        self.flushed.journal + self.generations().count() as u64
+        self.flushed.journal + self.memtables().count() as u64
     }
 
     /// Whether a flush is due.
     pub fn is_full(&self) -> bool {
-        self.fresh.weight >= FULL
+        self.active.weight >= FULL
     }
 
     /// Whether no tables are being written, behind which a sync could wait, and none are due.
@@ -50,7 +50,7 @@ impl Memory {
 
     #[inline]
     pub fn record(&self, position: Position) -> Option<Stored> {
-        self.generations().find_map(|generation| generation.record(position))
+        self.memtables().find_map(|memtable| memtable.record(position))
     }
 
     /// The runs that may have postings of a term in `span`, oldest first.
@@ -61,14 +61,13 @@ impl Memory {
     pub fn lacks(&self, term: Term, span: Span) -> bool {
         // Only a closed store has no run.
         !self.runs.is_empty()
-            && self.generations().all(|generation| generation.postings.list(term, span).is_empty())
+            && self.memtables().all(|memtable| memtable.postings.list(term, span).is_empty())
             && self.runs_with(term, span).next().is_none()
     }
 
     /// What a key holds, unless only the tables can say.
-    pub fn value(&self, key: &Key) -> Option<Option<Bytes>> {
-        let written =
-            self.generations().rev().find_map(|generation| generation.state.get(key).cloned());
+    pub fn value(&self, key: &StateKey) -> Option<Option<Bytes>> {
+        let written = self.memtables().rev().find_map(|memtable| memtable.state.get(key).cloned());
         written.or((self.flushed.journal == 0).then_some(None))
     }
 }

@@ -4,12 +4,12 @@ mod block;
 mod directory;
 mod fetch;
 mod files;
-mod generation;
-mod haste;
 mod index;
+mod inline_read;
 mod journal;
 mod keyed;
 mod memory;
+mod memtable;
 mod postings;
 mod recovery;
 mod repair;
@@ -32,14 +32,14 @@ use tokio::task::spawn_blocking;
 
 use self::directory::{Directory, Disk};
 pub(crate) use self::files::sync_directory;
-use self::haste::{Deadline, Haste};
+use self::inline_read::{Deadline, InlineReadBudget};
 use self::memory::Memory;
 pub use self::repair::{Repair, repair};
-use self::search::Search;
-use self::writer::{Request, SharedWriter, Writer};
+use self::search::IndexSearch;
+use self::writer::{SharedWriter, WriteRequest, Writer};
 use super::{
-    Batch, Commit, CommitError, DUMP_ENTRIES, Dump, Durable, Key, Opening, Page, Range, Scan,
-    Store, Term, Turn,
+    Commit, CommitError, DUMP_ENTRIES, Dump, Durable, EventLog, KeyedState, Opening, Page, Range,
+    Scan, StateBatch, StateKey, Store, Term, TermFilter, Turn, Upkeep,
 };
 use crate::error::{Error, Result, guarded, joined};
 use crate::raw::{Head, Position, Span};
@@ -64,20 +64,20 @@ impl Shared {
 }
 
 #[derive(Clone)]
-pub(super) struct Embedded(Arc<Inner>);
+pub(super) struct Embedded(Arc<OpenStore>);
 
-struct Inner {
+struct OpenStore {
     shared: Arc<Shared>,
     epoch: u64,
     /// Readers hold this while they work, so that closing waits for them.
     disk: RwLock<Option<Arc<Disk>>>,
     queue: Mutex<Option<Queue>>,
     writer: SharedWriter,
-    haste: Haste,
+    inline_reads: InlineReadBudget,
 }
 
 struct Queue {
-    requests: mpsc::Sender<Request>,
+    requests: mpsc::Sender<WriteRequest>,
     /// The end of the log once every request has been written.
     tip: Head,
     thread: JoinHandle<()>,
@@ -92,7 +92,9 @@ impl Embedded {
         let open = move || {
             let directory = Directory::open(&directory, opening, temporary)?;
             let (disk, memory, journal) = recovery::recover(directory, opening)?;
-            let (tip, epoch, disk) = (memory.fresh.head, disk.index.epoch, Arc::new(disk));
+            let tip = memory.active.head;
+            let epoch = disk.index.epoch;
+            let disk = Arc::new(disk);
             let shared = Arc::new(Shared {
                 memory: RwLock::new(memory),
                 head: watch::Sender::new(tip),
@@ -101,13 +103,21 @@ impl Embedded {
             });
             let writer =
                 Arc::new(Mutex::new(Some(Writer::new(disk.clone(), shared.clone(), journal)?)));
-            let ((requests, queued), serving) = (mpsc::channel(), writer.clone());
+            let (requests, queued) = mpsc::channel();
+            let serving = writer.clone();
             let thread = std::thread::Builder::new().name("bailiwick-writer".into());
             let thread =
                 thread.spawn(move || Writer::run(&serving, &queued)).map_err(Error::store)?;
             let queue = Mutex::new(Some(Queue { requests, tip, thread }));
             let disk = RwLock::new(Some(disk));
-            Ok(Self(Arc::new(Inner { shared, epoch, disk, queue, writer, haste: Haste::new() })))
+            Ok(Self(Arc::new(OpenStore {
+                shared,
+                epoch,
+                disk,
+                queue,
+                writer,
+                inline_reads: InlineReadBudget::new(),
+            })))
         };
         joined(spawn_blocking(open).await)
     }
@@ -121,20 +131,20 @@ impl Embedded {
     }
 
     /// As [`Embedded::on_disk`], for a read that is likely to be short.
-    async fn hastily<T: Send + 'static>(
+    async fn read_inline<T: Send + 'static>(
         &self,
         read: impl Fn(&Shared, &Disk, Deadline) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let attempt =
             |deadline| guarded(|| self.0.with_disk(|shared, disk| read(shared, disk, deadline)));
-        match self.0.haste.attempt(attempt) {
+        match self.0.inline_reads.attempt(attempt) {
             Some(result) => Ok(result),
             None => self.on_disk(move |shared, disk| read(shared, disk, Deadline::NEVER)).await,
         }
     }
 }
 
-impl Inner {
+impl OpenStore {
     fn with_disk<T>(&self, work: impl FnOnce(&Shared, &Disk) -> Result<T>) -> Result<T> {
         // Only closing takes the lock for itself, and can keep it for long.
         let disk = self.disk.try_read().ok_or(Error::Closed)?;
@@ -157,14 +167,26 @@ impl Inner {
     }
 }
 
-impl Drop for Inner {
+impl Drop for OpenStore {
     fn drop(&mut self) {
         self.close();
     }
 }
 
-#[async_trait]
 impl Store for Embedded {
+    fn as_term_filter(&self) -> Option<&dyn TermFilter> {
+        Some(self)
+    }
+}
+
+impl TermFilter for Embedded {
+    fn surely_lacks(&self, term: Term, span: Span) -> bool {
+        self.0.shared.memory.read().lacks(term, span)
+    }
+}
+
+#[async_trait]
+impl EventLog for Embedded {
     fn watch(&self) -> watch::Receiver<Head> {
         self.0.shared.head.subscribe()
     }
@@ -183,32 +205,72 @@ impl Store for Embedded {
     }
 
     async fn read(&self, scan: Scan) -> Result<Page> {
-        let (is_in_memory, is_long) = (self.0.shared.memory.read().covers(scan.span), scan.is_long);
+        let is_in_memory = self.0.shared.memory.read().covers(scan.span);
+        let is_long = scan.is_long;
         let read = move |shared: &Shared, disk: &Disk, deadline| {
-            Search { disk, memory: &shared.memory, scan: &scan, deadline }.page()
+            IndexSearch { disk, memory: &shared.memory, scan: &scan, deadline }.page()
         };
         if is_in_memory {
             self.0.with_disk(|shared, disk| read(shared, disk, Deadline::NEVER))
         } else if is_long {
             self.on_disk(move |shared, disk| read(shared, disk, Deadline::NEVER)).await
         } else {
-            self.hastily(read).await
+            self.read_inline(read).await
         }
     }
+}
 
-    fn surely_lacks(&self, term: Term, span: Span) -> bool {
-        self.0.shared.memory.read().lacks(term, span)
+#[async_trait]
+impl KeyedState for Embedded {
+    async fn get(&self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
+        self.read_inline(move |shared, disk, deadline| {
+            keyed::get(&shared.memory, disk, &keys, deadline)
+        })
+        .await
     }
 
-    fn index_epoch(&self) -> u64 {
-        self.0.epoch
+    async fn range(&self, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
+        self.on_disk(move |shared, disk| keyed::range(&shared.memory, disk, &range).collect()).await
     }
 
+    async fn dump(&self, range: Range) -> Result<Dump> {
+        let entries = self
+            .on_disk(move |shared, disk| Ok(keyed::range(&shared.memory, disk, &range)))
+            .await?;
+        let next =
+            async |mut entries: Box<dyn Iterator<Item = Result<(StateKey, Bytes)>> + Send>| {
+                let read = move || {
+                    Ok((entries.by_ref().take(DUMP_ENTRIES).collect::<Result<Vec<_>>>()?, entries))
+                };
+                Ok(Some(joined(spawn_blocking(read).await)?).filter(|(chunk, _)| !chunk.is_empty()))
+            };
+        Ok(Box::pin(stream::try_unfold(Box::new(entries) as _, next)))
+    }
+
+    async fn write(&self, batch: StateBatch) -> Result<bool> {
+        let (done, written) = oneshot::channel();
+        let sent = self
+            .0
+            .queue
+            .lock()
+            .as_ref()
+            .ok_or(Error::Closed)?
+            .requests
+            .send(WriteRequest::Write(batch, done));
+        sent.map_err(|_| writer_gone())?;
+        written.await.map_err(|_| writer_gone())?
+    }
+}
+
+#[async_trait]
+impl Upkeep for Embedded {
     async fn index_digest(&self, until: Position) -> Result<i128> {
         self.on_disk(move |shared, _| {
-            let (memory, span) = (shared.memory.read(), Span::up_to(until));
-            let in_memory = memory.generations().map(|generation| generation.postings.digest(span));
-            let (in_memory, runs) = (in_memory.sum(), memory.runs.clone());
+            let memory = shared.memory.read();
+            let span = Span::up_to(until);
+            let in_memory = memory.memtables().map(|memtable| memtable.postings.digest(span));
+            let in_memory = in_memory.sum();
+            let runs = memory.runs.clone();
             drop(memory);
             runs.iter().flat_map(|run| run.lists()).try_fold(in_memory, |sum, list| {
                 let (term, list) = list?;
@@ -223,47 +285,13 @@ impl Store for Embedded {
         .await
     }
 
+    fn index_epoch(&self) -> u64 {
+        self.0.epoch
+    }
+
     fn is_compacting(&self) -> bool {
         let memory = self.0.shared.memory.read();
         memory.flushing.is_some() || index::is_due(&memory.runs)
-    }
-
-    async fn get(&self, keys: Vec<Key>) -> Result<Vec<Option<Bytes>>> {
-        self.hastily(move |shared, disk, deadline| {
-            keyed::get(&shared.memory, disk, &keys, deadline)
-        })
-        .await
-    }
-
-    async fn range(&self, range: Range) -> Result<Vec<(Key, Bytes)>> {
-        self.on_disk(move |shared, disk| keyed::range(&shared.memory, disk, &range).collect()).await
-    }
-
-    async fn dump(&self, range: Range) -> Result<Dump> {
-        let entries = self
-            .on_disk(move |shared, disk| Ok(keyed::range(&shared.memory, disk, &range)))
-            .await?;
-        let next = async |mut entries: Box<dyn Iterator<Item = Result<(Key, Bytes)>> + Send>| {
-            let read = move || {
-                Ok((entries.by_ref().take(DUMP_ENTRIES).collect::<Result<Vec<_>>>()?, entries))
-            };
-            Ok(Some(joined(spawn_blocking(read).await)?).filter(|(chunk, _)| !chunk.is_empty()))
-        };
-        Ok(Box::pin(stream::try_unfold(Box::new(entries) as _, next)))
-    }
-
-    async fn write(&self, batch: Batch) -> Result<bool> {
-        let (done, written) = oneshot::channel();
-        let sent = self
-            .0
-            .queue
-            .lock()
-            .as_ref()
-            .ok_or(Error::Closed)?
-            .requests
-            .send(Request::Write(batch, done));
-        sent.map_err(|_| writer_gone())?;
-        written.await.map_err(|_| writer_gone())?
     }
 
     async fn close(&self) {
@@ -277,7 +305,7 @@ impl Store for Embedded {
 }
 
 struct EmbeddedTurn {
-    inner: Arc<Inner>,
+    inner: Arc<OpenStore>,
     head: Head,
 }
 
@@ -296,7 +324,7 @@ impl EmbeddedTurn {
         let idle =
             idle.filter(|writer| writer.as_ref().is_some_and(|writer| writer.is_quick(&commit)));
         self.inner.shared.under_way.fetch_add(commit.callers, Ordering::AcqRel);
-        let request = Request::Commit(commit, done);
+        let request = WriteRequest::Commit(commit, done);
         queue.tip = tip;
         match { idle }.as_deref_mut() {
             Some(Some(writer)) => {

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use crate::error::Result;
 use crate::raw::{Position, Span, Stored};
-use crate::store::{Kind, Kinds, Term};
+use crate::store::{Term, TypeFilter, TypeHash};
 
 /// A position and its event's kind.
 #[derive(Debug, Clone, Copy)]
@@ -14,18 +14,18 @@ pub(super) struct Posting(pub u64);
 
 impl Posting {
     #[inline]
-    pub fn new(position: Position, kind: Kind) -> Self {
-        Self(position.0 << Kind::BITS | u64::from(kind.0))
+    pub fn new(position: Position, kind: TypeHash) -> Self {
+        Self(position.0 << TypeHash::BITS | u64::from(kind.0))
     }
 
     #[inline]
     pub fn position(self) -> Position {
-        Position(self.0 >> Kind::BITS)
+        Position(self.0 >> TypeHash::BITS)
     }
 
     #[inline]
-    pub fn kind(self) -> Kind {
-        Kind(self.0 as u32 & ((1 << Kind::BITS) - 1))
+    pub fn kind(self) -> TypeHash {
+        TypeHash(self.0 as u32 & ((1 << TypeHash::BITS) - 1))
     }
 }
 
@@ -42,8 +42,9 @@ impl Postings {
     /// Returns a weight that stands for the memory and the work that the record and its postings take.
     #[inline]
     pub fn add(&mut self, stored: &Stored) -> Result<usize> {
-        let (record, mut weight) = (stored.record()?, stored.bytes.len());
-        let posting = Posting::new(stored.position, Kind::of(record.name, record.version));
+        let record = stored.record()?;
+        let mut weight = stored.bytes.len();
+        let posting = Posting::new(stored.position, TypeHash::of(record.name, record.version));
         for term in Term::all_of(&record) {
             self.0.entry(term).or_default().push(posting);
             weight += 64;
@@ -56,7 +57,7 @@ impl Postings {
         self.0
             .entry(term)
             .or_default()
-            .extend(positions.iter().map(|position| Posting::new(*position, Kind::default())));
+            .extend(positions.iter().map(|position| Posting::new(*position, TypeHash::default())));
         64 + 16 * positions.len()
     }
 
@@ -88,17 +89,17 @@ pub(super) fn digest(term: Term, list: impl Iterator<Item = Posting>, span: Span
 }
 
 /// Gathers the first postings of one term in a span, in scan order.
-pub(super) struct Found<'a> {
+pub(super) struct PostingCollector<'a> {
     pub span: Span,
     pub backwards: bool,
     pub wanted: usize,
-    pub kinds: &'a Kinds,
+    pub kinds: &'a TypeFilter,
     pub postings: Vec<Posting>,
     /// Those records of the wanted kinds that the index has copies of.
     pub copies: Vec<Stored>,
 }
 
-impl Found<'_> {
+impl PostingCollector<'_> {
     pub fn is_enough(&self) -> bool {
         self.postings.len() >= self.wanted
     }
@@ -119,7 +120,8 @@ impl Found<'_> {
         page: &Bytes,
         entries: impl Iterator<Item = (Posting, &'a [u8])>,
     ) {
-        let (postings, copies) = (self.postings.len(), self.copies.len());
+        let postings = self.postings.len();
+        let copies = self.copies.len();
         for (posting, copy) in entries.filter(|(posting, _)| self.span.holds(posting.position())) {
             self.postings.push(posting);
             if !copy.is_empty() && self.kinds.admit(posting.kind()) {

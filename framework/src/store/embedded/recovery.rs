@@ -3,49 +3,49 @@
 use super::block::Block;
 use super::directory::{Directory, Disk};
 use super::files::io_failure;
-use super::generation::{Generation, Group};
-use super::index::Index;
-use super::journal::{self, Found, Journal};
+use super::index::DiskIndex;
+use super::journal::{self, Journal, JournalContents};
 use super::memory::Memory;
-use super::tables::{Data, Mark};
+use super::memtable::{CommitGroup, Memtable};
+use super::tables::{Data, FlushMarker};
 use crate::error::{Error, Result};
 use crate::raw::{Head, Position};
 use crate::store::{Opening, missing};
 
 /// What a store's files hold. Finding out changes nothing.
-pub(super) struct Survey {
-    pub mark: Mark,
-    pub found: Found,
+pub(super) struct Recovered {
+    pub mark: FlushMarker,
+    pub found: JournalContents,
     /// One for each journal file, up to any damage.
-    generations: Vec<Generation>,
+    memtables: Vec<Memtable>,
     /// The end of the log's tables. A flush that was cut short can have left it above the mark.
     pub in_tables: Position,
 }
 
-impl Survey {
+impl Recovered {
     pub fn new(directory: &Directory, data: &Data) -> Result<Self> {
-        let mark = Mark::read(&data.state)?;
+        let mark = FlushMarker::read(&data.state)?;
         let last = data.log.last_key_value().map(Block::from_entry).transpose()?;
         let in_tables = last.map_or(Position::ZERO, |block| block.span.until);
         if in_tables < mark.head.position {
             return Err(missing(in_tables.next()));
         }
-        let mut survey = Self {
+        let mut recovered = Self {
             mark,
-            found: Found::read(&directory.path, mark.journal + 1)?,
-            generations: Vec::new(),
+            found: JournalContents::read(&directory.path, mark.journal + 1)?,
+            memtables: Vec::new(),
             in_tables,
         };
-        for frames in std::mem::take(&mut survey.found.files) {
-            let mut generation = Generation::after(survey.head());
-            frames.iter().try_for_each(|frame| generation.add(Group::read(frame)?))?;
-            survey.generations.push(generation);
+        for frames in std::mem::take(&mut recovered.found.files) {
+            let mut memtable = Memtable::after(recovered.head());
+            frames.iter().try_for_each(|frame| memtable.add(CommitGroup::read(frame)?))?;
+            recovered.memtables.push(memtable);
         }
-        Ok(survey)
+        Ok(recovered)
     }
 
     pub fn head(&self) -> Head {
-        self.generations.last().map_or(self.mark.head, |last| last.head)
+        self.memtables.last().map_or(self.mark.head, |last| last.head)
     }
 
     fn sound(self, directory: &Directory) -> Result<Self> {
@@ -64,25 +64,26 @@ impl Survey {
 }
 
 pub(super) fn recover(directory: Directory, opening: Opening) -> Result<(Disk, Memory, Journal)> {
-    let (data, survey) =
-        Data::open(&directory.path, |data| Survey::new(&directory, data)?.sound(&directory))?;
-    let (head, Survey { mut mark, found, mut generations, .. }) = (survey.head(), survey);
+    let (data, recovered) =
+        Data::open(&directory.path, |data| Recovered::new(&directory, data)?.sound(&directory))?;
+    let head = recovered.head();
+    let Recovered { mut mark, found, mut memtables, .. } = recovered;
 
     // Nothing is amiss, so the files may now change.
     if opening == Opening::Reindexed {
-        Index::remove(&directory.path)?;
+        DiskIndex::remove(&directory.path)?;
     }
-    let (index, mut runs) = Index::open(&directory.path, &data.log, mark.reach())?;
+    let (index, mut runs) = DiskIndex::open(&directory.path, &data.log, mark.watermark())?;
     let disk = Disk { data, index, directory };
     let path = &disk.directory.path;
     // A crash may have come between the last flush and its retiring of the file.
     let _ = journal::retire(path, mark.journal);
-    let fresh = generations.pop().expect("a missing journal file is damage");
-    for generation in generations {
-        let (flushed, run) = generation.flush(&disk, mark)?;
+    let active = memtables.pop().expect("a missing journal file is damage");
+    for memtable in memtables {
+        let (flushed, run) = memtable.flush(&disk, mark)?;
         mark = flushed;
         runs.push(run);
     }
     let journal = Journal::resume(path, &found, head.position).map_err(io_failure(path))?;
-    Ok((disk, Memory { flushed: mark, runs, is_rewriting: false, flushing: None, fresh }, journal))
+    Ok((disk, Memory { flushed: mark, runs, is_rewriting: false, flushing: None, active }, journal))
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::directory::Directory;
 use super::files::{io_failure, link_tree, sync_directory};
-use super::recovery::Survey;
+use super::recovery::Recovered;
 use super::tables::{DATA, Data};
 use crate::error::{Error, Result};
 use crate::raw::Position;
@@ -35,11 +35,13 @@ pub struct Repair {
 pub fn repair(directory: impl AsRef<Path>) -> Result<Option<Repair>> {
     check_path(directory.as_ref(), "a directory")?;
     let directory = Directory::open(directory.as_ref(), Opening::Existing, None)?;
-    let (path, failed) = (&directory.path, io_failure(&directory.path));
-    let (_, survey) = Data::open(path, |data| Survey::new(&directory, data))?;
-    let (kept, found) = (survey.head().position, &survey.found);
+    let path = &directory.path;
+    let failed = io_failure(&directory.path);
+    let (_, recovered) = Data::open(path, |data| Recovered::new(&directory, data))?;
+    let kept = recovered.head().position;
+    let found = &recovered.found;
     let Some(damage) = found.damage.clone() else { return Ok(None) };
-    if kept < survey.in_tables {
+    if kept < recovered.in_tables {
         return Err(Error::Damaged(format!(
             "{damage}, and the tables have part of what it lost; restore a backup"
         )));

@@ -7,28 +7,28 @@ use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use super::directory::Disk;
-use super::fetch::Blocks;
-use super::haste::Deadline;
+use super::fetch::RecordFetcher;
+use super::inline_read::Deadline;
 use super::memory::Memory;
-use super::postings::{Found, Posting};
+use super::postings::{Posting, PostingCollector};
 use crate::error::Result;
 use crate::raw::{Position, Span, Stored};
-use crate::store::{Clause, Filling, Kinds, Page, Scan, Term};
+use crate::store::{Clause, Page, PageBuilder, Scan, Term, TypeFilter};
 
 /// The most postings of a term that are read at first.
 const FIRST_READ: usize = 256;
 
 #[derive(Clone, Copy)]
-pub(super) struct Search<'a> {
+pub(super) struct IndexSearch<'a> {
     pub disk: &'a Disk,
     pub memory: &'a RwLock<Memory>,
     pub scan: &'a Scan,
     pub deadline: Deadline,
 }
 
-impl<'a> Search<'a> {
+impl<'a> IndexSearch<'a> {
     pub fn page(self) -> Result<Page> {
-        let mut blocks = Blocks::new(self.disk, self.memory, self.deadline);
+        let mut blocks = RecordFetcher::new(self.disk, self.memory, self.deadline);
         self.scan.fill(|page| {
             let rest = match &self.scan.clauses {
                 Some(clauses) => self.walk(clauses, &mut blocks, page)?,
@@ -42,14 +42,14 @@ impl<'a> Search<'a> {
     fn walk(
         self,
         clauses: &'a [Clause],
-        blocks: &mut Blocks<'_>,
-        page: &mut Filling<'_>,
+        blocks: &mut RecordFetcher<'_>,
+        page: &mut PageBuilder<'_>,
     ) -> Result<Option<Span>> {
         /// So many records decide, and at most so many others may lie among them.
         const SAMPLE: (usize, u64) = (128, 32);
         let Scan { span, backwards, may_sweep, .. } = *self.scan;
         let mut walks: SmallVec<[_; 1]> =
-            clauses.iter().map(|clause| Walk::new(self, clause)).collect();
+            clauses.iter().map(|clause| ClauseWalk::new(self, clause)).collect();
         // The heap pops its largest entry, which must be the next in scan order.
         let rank = |position: Position| if backwards { position.0 } else { !position.0 };
         let mut heap = BinaryHeap::new();
@@ -57,7 +57,7 @@ impl<'a> Search<'a> {
             heap.extend(walk.step()?.map(|step| (rank(step.position), step, index)));
         }
         while let Some(mut first) = heap.peek_mut() {
-            let (_, Step { position, is_match }, index) = *first;
+            let (_, WalkStep { position, is_match }, index) = *first;
             let copy = walks[index].copy.take();
             if is_match && page.records.last().is_none_or(|last| last.position != position) {
                 let takes_more = match copy {
@@ -87,24 +87,28 @@ impl<'a> Search<'a> {
     fn postings(
         self,
         term: Term,
-        kinds: &'a Kinds,
+        kinds: &'a TypeFilter,
         span: Span,
         wanted: usize,
-    ) -> Result<Found<'a>> {
+    ) -> Result<PostingCollector<'a>> {
         let backwards = self.scan.backwards;
-        let mut found =
-            Found { span, backwards, wanted, kinds, postings: Vec::new(), copies: Vec::new() };
+        let mut found = PostingCollector {
+            span,
+            backwards,
+            wanted,
+            kinds,
+            postings: Vec::new(),
+            copies: Vec::new(),
+        };
         // One look at the memory decides where the disk's share ends, whatever is flushed later.
         let memory = self.memory.read();
         let mut runs: SmallVec<[_; 4]> = memory.runs_with(term, span).cloned().collect();
-        let mut generations: SmallVec<[_; 2]> = memory.generations().collect();
+        let mut memtables: SmallVec<[_; 2]> = memory.memtables().collect();
         if backwards {
             runs.reverse();
-            generations.reverse();
+            memtables.reverse();
         }
-        generations
-            .into_iter()
-            .for_each(|generation| found.add(generation.postings.list(term, span)));
+        memtables.into_iter().for_each(|memtable| found.add(memtable.postings.list(term, span)));
         drop(memory);
         if !runs.is_empty() {
             let newer = if backwards { Vec::new() } else { std::mem::take(&mut found.postings) };
@@ -116,11 +120,11 @@ impl<'a> Search<'a> {
 }
 
 /// The positions of one clause, in scan order.
-struct Walk<'a> {
-    search: Search<'a>,
+struct ClauseWalk<'a> {
+    search: IndexSearch<'a>,
     clause: &'a Clause,
     rest: Span,
-    cursors: SmallVec<[Cursor; 1]>,
+    cursors: SmallVec<[PostingCursor; 1]>,
     /// The record of the last step, if that was a match and the index has a copy.
     copy: Option<Bytes>,
     /// The cursor that goes first, since it gave the last copy.
@@ -129,12 +133,12 @@ struct Walk<'a> {
 
 /// How far a walk has come. It has no match before here that it has not told.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Step {
+struct WalkStep {
     position: Position,
     is_match: bool,
 }
 
-struct Cursor {
+struct PostingCursor {
     postings: std::vec::IntoIter<Posting>,
     copies: std::vec::IntoIter<Stored>,
     /// How many to read next time. It grows, so that short reads stay short.
@@ -142,7 +146,7 @@ struct Cursor {
     has_more: bool,
 }
 
-impl Cursor {
+impl PostingCursor {
     /// Passes the copies before `position`, which is its next posting's, and gives the one there.
     #[inline]
     fn copy(&mut self, position: Position, rest: Span) -> Option<Stored> {
@@ -154,11 +158,15 @@ impl Cursor {
     }
 }
 
-impl<'a> Walk<'a> {
-    fn new(search: Search<'a>, clause: &'a Clause) -> Self {
+impl<'a> ClauseWalk<'a> {
+    fn new(search: IndexSearch<'a>, clause: &'a Clause) -> Self {
         let wanted = search.scan.limit.clamp(8, FIRST_READ);
-        let cursor =
-            |_| Cursor { postings: <_>::default(), copies: <_>::default(), wanted, has_more: true };
+        let cursor = |_| PostingCursor {
+            postings: <_>::default(),
+            copies: <_>::default(),
+            wanted,
+            has_more: true,
+        };
         let cursors = clause.terms.iter().map(cursor).collect();
         Self {
             search,
@@ -176,10 +184,11 @@ impl<'a> Walk<'a> {
     /// It pauses in a long stretch without a match. Otherwise each page that another clause fills
     /// would cross the whole stretch again.
     #[inline]
-    fn step(&mut self) -> Result<Option<Step>> {
+    fn step(&mut self) -> Result<Option<WalkStep>> {
         const ROUNDS: usize = 256;
         let backwards = self.search.scan.backwards;
-        let (mut candidate, mut agreeing) = (Position::ZERO, 0);
+        let mut candidate = Position::ZERO;
+        let mut agreeing = 0;
         for index in
             (0..self.cursors.len()).cycle().skip(self.lead).take(ROUNDS * self.cursors.len())
         {
@@ -191,19 +200,20 @@ impl<'a> Walk<'a> {
             } else if let Some(copy) = self.cursors[index].copy(candidate, self.rest) {
                 self.rest = self.rest.past(candidate, backwards);
                 if self.cursors.len() == 1 || self.clause.lists(&copy.record()?) {
-                    (self.copy, self.lead) = (Some(copy.bytes), index);
-                    return Ok(Some(Step { position: candidate, is_match: true }));
+                    self.copy = Some(copy.bytes);
+                    self.lead = index;
+                    return Ok(Some(WalkStep { position: candidate, is_match: true }));
                 }
             } else if agreeing == self.cursors.len() {
                 self.rest = self.rest.past(candidate, backwards);
-                return Ok(Some(Step { position: candidate, is_match: true }));
+                return Ok(Some(WalkStep { position: candidate, is_match: true }));
             } else if backwards {
                 self.rest.until = candidate;
             } else {
                 self.rest.after = candidate.previous();
             }
         }
-        Ok(Some(Step { position: candidate, is_match: false }))
+        Ok(Some(WalkStep { position: candidate, is_match: false }))
     }
 
     #[inline]
@@ -226,8 +236,8 @@ impl<'a> Walk<'a> {
                     let last = found.postings.pop();
                     found.postings.retain(|posting| kinds.admit(posting.kind()));
                     found.postings.extend(last);
-                    (cursor.postings, cursor.copies) =
-                        (found.postings.into_iter(), found.copies.into_iter());
+                    cursor.postings = found.postings.into_iter();
+                    cursor.copies = found.copies.into_iter();
                 }
             }
         }

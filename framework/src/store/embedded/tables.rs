@@ -12,11 +12,11 @@ use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 use serde::{Deserialize, Serialize};
 
 use super::files::{io_failure, link_tree, remove_tree, sync_directory};
-use super::index::Reach;
+use super::index::Watermark;
 use crate::error::{Error, Result, guarded};
 use crate::raw::Head;
 use crate::raw::record::{from_bytes, to_bytes};
-use crate::store::Key;
+use crate::store::StateKey;
 
 pub(super) const DATA: &str = "bailiwick.db";
 pub(super) const INDEX: &str = "bailiwick.index";
@@ -44,13 +44,13 @@ pub(super) struct Data {
 
 /// How far the tables reach. It is written with the state, under a key that sorts last.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Mark {
+pub(super) struct FlushMarker {
     /// The last journal file that they hold.
     pub journal: u64,
     pub head: Head,
 }
 
-impl Mark {
+impl FlushMarker {
     const KEY: [u8; 1] = [0xff];
 
     pub fn read(keyspace: &Keyspace) -> Result<Self> {
@@ -63,7 +63,7 @@ impl Mark {
     pub fn ingest(
         self,
         keyspace: &Keyspace,
-        entries: impl Iterator<Item = (Key, Option<Bytes>)>,
+        entries: impl Iterator<Item = (StateKey, Option<Bytes>)>,
     ) -> Result<()> {
         let mut run = keyspace.start_ingestion()?;
         for (key, value) in entries {
@@ -76,8 +76,8 @@ impl Mark {
         Ok(run.finish()?)
     }
 
-    pub fn reach(self) -> Reach {
-        Reach { position: self.head.position, journal: self.journal }
+    pub fn watermark(self) -> Watermark {
+        Watermark { position: self.head.position, journal: self.journal }
     }
 }
 
@@ -108,7 +108,8 @@ pub(super) fn ranged() -> KeyspaceCreateOptions {
 
 /// A database whose creation was cut short never opens, so it gets its name last.
 pub(super) fn create(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
-    let (unfinished, failed) = (path.with_added_extension("new"), io_failure(path));
+    let unfinished = path.with_added_extension("new");
+    let failed = io_failure(path);
     remove_tree(&unfinished).map_err(failed)?;
     fill(&database(&unfinished)?)?;
     fs::rename(unfinished, path)
@@ -129,7 +130,7 @@ impl Data {
             database.keyspace("log", || {
                 ranged().data_block_size_policy(BlockSizePolicy::all(4 << 10))
             })?;
-            Mark { journal: 0, head: Head::EMPTY }
+            FlushMarker { journal: 0, head: Head::EMPTY }
                 .ingest(&database.keyspace("state", pinned)?, std::iter::empty())
         })
     }
@@ -138,7 +139,8 @@ impl Data {
     ///
     /// fjall deletes files that it cannot account for, so hard links keep them until all is well.
     pub fn open<T>(directory: &Path, check: impl FnOnce(&Self) -> Result<T>) -> Result<(Self, T)> {
-        let (path, failed) = (directory.join(DATA), io_failure(directory));
+        let path = directory.join(DATA);
+        let failed = io_failure(directory);
         let [kept, unfinished] =
             ["kept", "new"].map(|extension| path.with_added_extension(extension));
         let put_back = || -> io::Result<()> {

@@ -11,14 +11,14 @@ use tokio::sync::oneshot;
 use super::block::Block;
 use super::directory::Disk;
 use super::files::io_failure;
-use super::generation::{Generation, Group};
-use super::haste::Deadline;
 use super::index::Compactor;
+use super::inline_read::Deadline;
 use super::journal::Journal;
+use super::memtable::{CommitGroup, Memtable};
 use super::{Shared, keyed};
 use crate::error::{Error, Result, guarded};
 use crate::raw::{Head, Stored};
-use crate::store::{Batch, Commit, CommitError, Swap};
+use crate::store::{Commit, CommitError, StateBatch, Swap};
 
 /// Waking a thread and being woken cost a third of a quick sync. So while one caller sends small
 /// commits back to back, each within this time, it writes them on its own thread.
@@ -31,9 +31,9 @@ const SLOW_SYNC: Duration = Duration::from_micros(600);
 /// Empty once the store has closed.
 pub(super) type SharedWriter = Arc<Mutex<Option<Writer>>>;
 
-pub(super) enum Request {
+pub(super) enum WriteRequest {
     Commit(Commit, oneshot::Sender<Result<(), CommitError>>),
-    Write(Batch, oneshot::Sender<Result<bool>>),
+    Write(StateBatch, oneshot::Sender<Result<bool>>),
 }
 
 pub(super) struct Writer {
@@ -65,7 +65,7 @@ impl Writer {
         })
     }
 
-    pub fn run(writer: &SharedWriter, requests: &mpsc::Receiver<Request>) {
+    pub fn run(writer: &SharedWriter, requests: &mpsc::Receiver<WriteRequest>) {
         for first in requests {
             let Some(writer) = &mut *writer.lock() else { return };
             let mut group = vec![first];
@@ -96,19 +96,23 @@ impl Writer {
             && self.shared.memory.read().is_calm()
     }
 
-    pub fn serve(&mut self, requests: impl IntoIterator<Item = Request>) {
-        let (mut group, mut commits, mut writes) = (Group::default(), Vec::new(), Vec::new());
+    pub fn serve(&mut self, requests: impl IntoIterator<Item = WriteRequest>) {
+        let mut group = CommitGroup::default();
+        let mut commits = Vec::new();
+        let mut writes = Vec::new();
         let mut answered = 0;
         for request in requests {
             match request {
-                Request::Commit(mut commit, done) => {
+                WriteRequest::Commit(mut commit, done) => {
                     group
                         .state
                         .extend(commit.state.drain(..).map(|(key, value)| (key, Some(value))));
                     answered += commit.callers;
                     commits.push((commit.records, done));
                 }
-                Request::Write(batch, done) => writes.push((self.admit(batch, &mut group), done)),
+                WriteRequest::Write(batch, done) => {
+                    writes.push((self.admit(batch, &mut group), done))
+                }
             }
         }
         group.blocks = Vec::from_iter(Block::join(commits.iter().flat_map(|(records, _)| records)));
@@ -131,14 +135,14 @@ impl Writer {
         writes.into_iter().for_each(|(is_admitted, done)| {
             _ = done.send(result.clone().map_err(Error::from).and(is_admitted));
         });
-        if let Ok(Err(error)) = result.map(|()| memory.fresh.add(group)) {
+        if let Ok(Err(error)) = result.map(|()| memory.active.add(group)) {
             self.shared.fail(error);
         }
         self.idle = Instant::now();
     }
 
     /// Adds a batch to the group, unless its swap fails.
-    fn admit(&self, batch: Batch, group: &mut Group) -> Result<bool> {
+    fn admit(&self, batch: StateBatch, group: &mut CommitGroup) -> Result<bool> {
         if let Some(Swap { key, old, new }) = batch.swap {
             let present = match group.state.iter().rfind(|(written, _)| *written == key) {
                 Some((_, value)) => value.clone(),
@@ -164,7 +168,7 @@ impl Writer {
     }
 
     /// Makes a group durable, and returns the head if that has moved.
-    fn sync(&mut self, group: &Group, last: Option<&Stored>) -> Result<Option<Head>> {
+    fn sync(&mut self, group: &CommitGroup, last: Option<&Stored>) -> Result<Option<Head>> {
         let head = last.map(Stored::head).transpose()?;
         if !group.is_empty() {
             let start = Instant::now();
@@ -187,17 +191,20 @@ impl Writer {
         }
         self.journal.rotate().map_err(io_failure(&self.disk.directory.path))?;
         let mut memory = self.shared.memory.write();
-        let mut next = Generation::after(memory.fresh.head);
-        next.postings = memory.fresh.postings.successor();
-        let full = Arc::new(std::mem::replace(&mut memory.fresh, next));
+        let mut next = Memtable::after(memory.active.head);
+        next.postings = memory.active.postings.successor();
+        let full = Arc::new(std::mem::replace(&mut memory.active, next));
         memory.flushing = Some(full.clone());
-        let (disk, shared) = (self.disk.clone(), self.shared.clone());
-        let (after, compactor) = (memory.flushed, self.compactor.thread());
+        let disk = self.disk.clone();
+        let shared = self.shared.clone();
+        let after = memory.flushed;
+        let compactor = self.compactor.thread();
         let flush = move || match guarded(|| full.flush(&disk, after)) {
             Err(error) => drop(shared.fail(error)),
             Ok((mark, run)) => {
                 let mut memory = shared.memory.write();
-                (memory.flushed, memory.flushing) = (mark, None);
+                memory.flushed = mark;
+                memory.flushing = None;
                 memory.runs.push(run);
                 compactor.inspect(Thread::unpark);
             }

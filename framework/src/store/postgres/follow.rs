@@ -8,17 +8,17 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::AsyncMessage;
 
-use super::link::{Attempt, Link, in_time};
+use super::connections::{Connections, TryResult, in_time};
 
 const POLL: Duration = Duration::from_millis(250);
 /// Under load, one notification or one look covers all the commits of this long.
 const PACE: Duration = Duration::from_millis(5);
 
 /// Keeps this node's head current.
-pub(super) async fn follow(link: Arc<Link>, hint: Arc<Notify>) {
+pub(super) async fn follow(connections: Arc<Connections>, hint: Arc<Notify>) {
     loop {
         let _ = timeout(POLL, hint.notified()).await;
-        if let Err(error) = super::advance(&link).await {
+        if let Err(error) = super::advance(&connections).await {
             tracing::warn!(%error, "cannot follow the head");
             sleep(POLL).await;
         }
@@ -29,15 +29,20 @@ pub(super) async fn follow(link: Arc<Link>, hint: Arc<Notify>) {
 /// Exchanges hints with the other nodes, on a connection of its own: pooled ones discard them.
 ///
 /// They are sent outside the committing transaction, where they would take a server-wide lock.
-pub(super) async fn exchange(link: Arc<Link>, committed: Arc<Notify>, hint: Arc<Notify>) {
+pub(super) async fn exchange(
+    connections: Arc<Connections>,
+    committed: Arc<Notify>,
+    hint: Arc<Notify>,
+) {
     loop {
-        let _ = listen(&link, &committed, &hint).await;
+        let _ = listen(&connections, &committed, &hint).await;
         sleep(POLL).await;
     }
 }
 
-async fn listen(link: &Link, committed: &Notify, hint: &Notify) -> Attempt<()> {
-    let (channel, (config, tls)) = (&link.address.schema, link.primary());
+async fn listen(connections: &Connections, committed: &Notify, hint: &Notify) -> TryResult<()> {
+    let channel = &connections.url.schema;
+    let (config, tls) = connections.primary();
     let (client, mut connection) =
         in_time(async { Ok(config.connect(tls.clone()).await?) }).await?;
     let receive = async {
@@ -45,7 +50,10 @@ async fn listen(link: &Link, committed: &Notify, hint: &Notify) -> Attempt<()> {
         while let Some(message) = messages.next().await.transpose()? {
             // The payload is the sender's head. This node's own commits are no news.
             if let AsyncMessage::Notification(news) = message
-                && news.payload().parse().is_ok_and(|head: u64| head > link.seen.position().0)
+                && news
+                    .payload()
+                    .parse()
+                    .is_ok_and(|head: u64| head > connections.heads.position().0)
             {
                 hint.notify_one();
             }
@@ -57,7 +65,7 @@ async fn listen(link: &Link, committed: &Notify, hint: &Notify) -> Attempt<()> {
         let notify = client.prepare("SELECT pg_notify($1, $2)").await?;
         loop {
             committed.notified().await;
-            client.execute(&notify, &[channel, &link.seen.position().to_string()]).await?;
+            client.execute(&notify, &[channel, &connections.heads.position().to_string()]).await?;
             sleep(PACE).await;
         }
     };

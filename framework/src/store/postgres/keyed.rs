@@ -4,10 +4,10 @@ use bytes::Bytes;
 use itertools::Itertools;
 use tokio_postgres::Row;
 
-use super::link::Link;
+use super::connections::Connections;
 use crate::error::Result;
 use crate::raw::{Position, Stored};
-use crate::store::{Batch, Key, Kind, Range, Swap, Term};
+use crate::store::{Range, StateBatch, StateKey, Swap, Term, TypeHash};
 
 const GET: &str = "
     SELECT (SELECT value FROM state WHERE key = wanted) FROM unnest($1::bytea[]) WITH ORDINALITY AS w(wanted, n)
@@ -50,7 +50,7 @@ impl PostingRows {
         let mut rows = Self::default();
         for stored in records {
             let record = stored.record()?;
-            let kind = Kind::of(record.name, record.version);
+            let kind = TypeHash::of(record.name, record.version);
             // Two terms of one record can collide.
             Term::all_of(&record)
                 .sorted_unstable()
@@ -60,32 +60,35 @@ impl PostingRows {
         Ok(rows)
     }
 
-    pub fn push(&mut self, term: Term, position: Position, kind: Kind) {
+    pub fn push(&mut self, term: Term, position: Position, kind: TypeHash) {
         self.terms.push(term.0 as i64);
         self.positions.push(position.0 as i64);
         self.kinds.push(kind.0 as i32);
     }
 }
 
-pub(super) async fn get(link: &Link, keys: &[Key]) -> Result<Vec<Option<Bytes>>> {
+pub(super) async fn get(
+    connections: &Connections,
+    keys: &[StateKey],
+) -> Result<Vec<Option<Bytes>>> {
     let keys: Vec<&[u8]> = keys.iter().map(|key| &*key.0).collect();
-    let rows = link.query(GET, &[&keys]).await?;
+    let rows = connections.query(GET, &[&keys]).await?;
     Ok(rows.iter().map(|row| row.get::<_, Option<&[u8]>>(0).map(Bytes::copy_from_slice)).collect())
 }
 
 pub(super) async fn range(
-    link: &Link,
+    connections: &Connections,
     Range { from, to, limit }: &Range,
-) -> Result<Vec<(Key, Bytes)>> {
-    let rows = link.query(RANGE, &[&from.0, &to.0, &i64::try_from(*limit).ok()]).await?;
+) -> Result<Vec<(StateKey, Bytes)>> {
+    let rows = connections.query(RANGE, &[&from.0, &to.0, &i64::try_from(*limit).ok()]).await?;
     Ok(entries(&rows))
 }
 
-pub(super) fn entries(rows: &[Row]) -> Vec<(Key, Bytes)> {
-    rows.iter().map(|row| (Key(row.get(0)), Bytes::copy_from_slice(row.get(1)))).collect()
+pub(super) fn entries(rows: &[Row]) -> Vec<(StateKey, Bytes)> {
+    rows.iter().map(|row| (StateKey(row.get(0)), Bytes::copy_from_slice(row.get(1)))).collect()
 }
 
-pub(super) async fn write(link: &Link, batch: &Batch) -> Result<bool> {
+pub(super) async fn write(connections: &Connections, batch: &StateBatch) -> Result<bool> {
     let (key, old, new) = match &batch.swap {
         Some(Swap { key, old, new }) => (Some(&*key.0), old.as_deref(), new.as_deref()),
         None => (None, None, None),
@@ -96,15 +99,17 @@ pub(super) async fn write(link: &Link, batch: &Batch) -> Result<bool> {
         batch.writes.iter().filter(|(_, value)| value.is_none()).map(|(key, _)| &*key.0).collect();
     let mut postings = PostingRows::default();
     for (term, positions) in &batch.postings {
-        positions.iter().for_each(|position| postings.push(*term, *position, Kind::default()));
+        positions.iter().for_each(|position| postings.push(*term, *position, TypeHash::default()));
     }
     let PostingRows { terms, positions, kinds } = &postings;
-    let rows = link
+    let rows = connections
         .query(WRITE, &[&key, &old, &new, &keys, &values, &removals, terms, positions, kinds])
         .await?;
     match batch.swap.as_ref().filter(|_| !rows.first().is_some_and(|row| row.get(0))) {
         None => Ok(true),
         // If a reply was lost, the statement has run again and found its own result.
-        Some(swap) => Ok(get(link, std::slice::from_ref(&swap.key)).await? == [swap.new.clone()]),
+        Some(swap) => {
+            Ok(get(connections, std::slice::from_ref(&swap.key)).await? == [swap.new.clone()])
+        }
     }
 }

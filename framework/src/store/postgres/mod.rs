@@ -1,10 +1,10 @@
 //! The store in PostgreSQL, for several nodes.
 
+mod connections;
 mod follow;
+mod head_tracker;
 mod keyed;
-mod link;
 mod search;
-mod seen;
 mod tables;
 mod tls;
 mod turn;
@@ -21,49 +21,54 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
-use self::link::{Link, in_time};
-use self::seen::ADVANCE;
+use self::connections::{Connections, in_time};
+use self::head_tracker::ADVANCE;
 use self::turn::PostgresTurn;
-use self::url::Address;
-use super::{Batch, Dump, Key, Opening, Page, Range, Scan, Store, Turn};
+use self::url::StoreUrl;
+use super::{
+    Dump, EventLog, KeyedState, Opening, Page, Range, Scan, SharedStore, StateBatch, StateKey,
+    Store, Turn, Upkeep,
+};
 use crate::error::{Error, Result};
 use crate::raw::{Head, Position};
 
 /// How many statements search the log at a time.
 const SEARCHERS: usize = 2;
 
-pub(super) struct Postgres(Arc<Inner>);
+pub(super) struct Postgres(Arc<PostgresState>);
 
-struct Inner {
-    link: Arc<Link>,
+struct PostgresState {
+    connections: Arc<Connections>,
     /// The statements that take a turn, and the connection that turns use, while none is taken.
     lock: String,
     writer: Mutex<Option<ClientWrapper>>,
     committed: Arc<Notify>,
     /// Bounded by the readers, each of which waits for its answer.
-    scans: mpsc::UnboundedSender<search::Request>,
+    scans: mpsc::UnboundedSender<search::ScanRequest>,
     tasks: Mutex<JoinSet<()>>,
 }
 
 impl Postgres {
     pub async fn open(url: &str, opening: Opening) -> Result<Self> {
-        let link = Arc::new(Link::new(Address::parse(url)?)?);
+        let connections = Arc::new(Connections::new(StoreUrl::parse(url)?)?);
         // One try only: a wrong address or password should be reported at once.
         in_time(async {
-            tables::prepare(&*link.connect().await?, &link.address.schema, opening).await
+            tables::prepare(&*connections.connect().await?, &connections.url.schema, opening).await
         })
         .await?;
-        advance(&link).await?;
-        let (committed, hint, mut tasks) =
-            (Arc::<Notify>::default(), Arc::<Notify>::default(), JoinSet::new());
+        advance(&connections).await?;
+        let committed = Arc::<Notify>::default();
+        let hint = Arc::<Notify>::default();
+        let mut tasks = JoinSet::new();
         let (scans, requests) = mpsc::unbounded_channel();
         let requests = Arc::new(tokio::sync::Mutex::new(requests));
-        (0..SEARCHERS).for_each(|_| _ = tasks.spawn(search::serve(link.clone(), requests.clone())));
-        tasks.spawn(follow::follow(link.clone(), hint.clone()));
-        tasks.spawn(follow::exchange(link.clone(), committed.clone(), hint));
-        let lock = turn::lock(&link.address.schema);
-        let store = Self(Arc::new(Inner {
-            link,
+        (0..SEARCHERS)
+            .for_each(|_| _ = tasks.spawn(search::serve(connections.clone(), requests.clone())));
+        tasks.spawn(follow::follow(connections.clone(), hint.clone()));
+        tasks.spawn(follow::exchange(connections.clone(), committed.clone(), hint));
+        let lock = turn::lock(&connections.url.schema);
+        let store = Self(Arc::new(PostgresState {
+            connections,
             lock,
             writer: Mutex::default(),
             committed,
@@ -79,31 +84,31 @@ impl Postgres {
 }
 
 /// Asks the server for the head.
-async fn advance(link: &Link) -> Result<Head> {
-    let known = link.seen.position();
-    link.seen.advance(known, &link.query(ADVANCE, &[&(known.0 as i64)]).await?)
+async fn advance(connections: &Connections) -> Result<Head> {
+    let known = connections.heads.position();
+    connections.heads.advance(known, &connections.query(ADVANCE, &[&(known.0 as i64)]).await?)
+}
+
+impl Store for Postgres {
+    fn as_shared(&self) -> Option<&dyn SharedStore> {
+        Some(self)
+    }
+}
+
+impl SharedStore for Postgres {
+    fn catalogue_revision(&self) -> u64 {
+        self.0.connections.heads.catalogue.load(Ordering::Acquire)
+    }
 }
 
 #[async_trait]
-impl Store for Postgres {
-    fn is_shared(&self) -> bool {
-        true
-    }
-
-    fn catalogue_revision(&self) -> u64 {
-        self.0.link.seen.catalogue.load(Ordering::Acquire)
-    }
-
-    fn index_epoch(&self) -> u64 {
-        self.0.link.seen.epoch.get().copied().unwrap_or_default()
-    }
-
+impl EventLog for Postgres {
     fn watch(&self) -> watch::Receiver<Head> {
-        self.0.link.seen.head.subscribe()
+        self.0.connections.heads.head.subscribe()
     }
 
     async fn head(&self) -> Result<Head> {
-        advance(&self.0.link).await
+        advance(&self.0.connections).await
     }
 
     async fn turn(&self) -> Result<Box<dyn Turn>> {
@@ -111,33 +116,47 @@ impl Store for Postgres {
     }
 
     async fn read(&self, scan: Scan) -> Result<Page> {
-        self.0.link.seen.check()?;
-        if let Some(page) = self.0.link.seen.page(&scan) {
+        self.0.connections.heads.check()?;
+        if let Some(page) = self.0.connections.heads.page(&scan) {
             return Ok(page);
         }
         let (reply, page) = oneshot::channel();
         self.0.scans.send((scan, reply)).map_err(|_| Error::Closed)?;
         page.await.map_err(|_| Error::Closed)?
     }
+}
 
-    async fn get(&self, keys: Vec<Key>) -> Result<Vec<Option<Bytes>>> {
-        keyed::get(&self.0.link, &keys).await
+#[async_trait]
+impl KeyedState for Postgres {
+    async fn get(&self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
+        keyed::get(&self.0.connections, &keys).await
     }
 
-    async fn range(&self, range: Range) -> Result<Vec<(Key, Bytes)>> {
-        keyed::range(&self.0.link, &range).await
+    async fn range(&self, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
+        keyed::range(&self.0.connections, &range).await
     }
 
     async fn dump(&self, range: Range) -> Result<Dump> {
-        upkeep::dump(&self.0.link, range).await
+        upkeep::dump(&self.0.connections, range).await
     }
 
+    async fn write(&self, batch: StateBatch) -> Result<bool> {
+        keyed::write(&self.0.connections, &batch).await
+    }
+}
+
+#[async_trait]
+impl Upkeep for Postgres {
     async fn index_digest(&self, until: Position) -> Result<i128> {
-        upkeep::index_digest(&self.0.link, until).await
+        upkeep::index_digest(&self.0.connections, until).await
     }
 
-    async fn write(&self, batch: Batch) -> Result<bool> {
-        keyed::write(&self.0.link, &batch).await
+    fn index_epoch(&self) -> u64 {
+        self.0.connections.heads.epoch.get().copied().unwrap_or_default()
+    }
+
+    fn is_compacting(&self) -> bool {
+        false
     }
 
     async fn close(&self) {
@@ -146,7 +165,7 @@ impl Store for Postgres {
 
     fn abandon(&self) {
         self.0.tasks.lock().abort_all();
-        self.0.link.close();
+        self.0.connections.close();
         self.0.writer.lock().take();
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use itertools::{Itertools, izip};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
-use super::link::Link;
+use super::connections::Connections;
 use crate::error::{Error, Result};
 use crate::raw::{Position, Stored};
 use crate::store::{Page, Scan, missing};
@@ -61,10 +61,13 @@ pub(super) fn checksum(stored: &Stored) -> i64 {
     xxhash_rust::xxh3::xxh3_64_with_seed(&stored.bytes, stored.position.0) as i64
 }
 
-pub(super) type Request = (Scan, oneshot::Sender<Result<Page>>);
+pub(super) type ScanRequest = (Scan, oneshot::Sender<Result<Page>>);
 
 /// Answers scans for ever. A few of these run side by side, so that one long scan holds up few others.
-pub(super) async fn serve(link: Arc<Link>, requests: Arc<Mutex<mpsc::UnboundedReceiver<Request>>>) {
+pub(super) async fn serve(
+    connections: Arc<Connections>,
+    requests: Arc<Mutex<mpsc::UnboundedReceiver<ScanRequest>>>,
+) {
     loop {
         let mut batch = Vec::new();
         if requests.lock().await.recv_many(&mut batch, 128).await == 0 {
@@ -73,7 +76,7 @@ pub(super) async fn serve(link: Arc<Link>, requests: Arc<Mutex<mpsc::UnboundedRe
         batch.retain(|(_, reply)| !reply.is_closed());
         for (backwards, batch) in batch.into_iter().into_group_map_by(|(scan, _)| scan.backwards) {
             let (scans, replies): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-            let pages = search(&link, &scans, backwards).await;
+            let pages = search(&connections, &scans, backwards).await;
             let pages =
                 pages.unwrap_or_else(|error| scans.iter().map(|_| Err(error.clone())).collect());
             replies.into_iter().zip(pages).for_each(|(reply, page)| _ = reply.send(page));
@@ -82,10 +85,16 @@ pub(super) async fn serve(link: Arc<Link>, requests: Arc<Mutex<mpsc::UnboundedRe
 }
 
 /// Answers scans that all have one direction.
-async fn search(link: &Link, scans: &[Scan], backwards: bool) -> Result<Vec<Result<Page>>> {
-    let mut found = find(link, scans, backwards).await?;
+async fn search(
+    connections: &Connections,
+    scans: &[Scan],
+    backwards: bool,
+) -> Result<Vec<Result<Page>>> {
+    let mut found = find(connections, scans, backwards).await?;
     let rank = |position: i64| if backwards { -position } else { position };
-    let (mut firsts, mut lasts, mut wanted) = (Vec::new(), Vec::new(), Vec::<i64>::new());
+    let mut firsts = Vec::new();
+    let mut lasts = Vec::new();
+    let mut wanted = Vec::<i64>::new();
     for (scan, positions) in scans.iter().zip(&mut found) {
         if scan.clauses.is_none() {
             positions.extend(
@@ -105,7 +114,9 @@ async fn search(link: &Link, scans: &[Scan], backwards: bool) -> Result<Vec<Resu
     let mut fetched: Vec<_> = scans.iter().map(|_| Vec::new()).collect();
     if !wanted.is_empty() {
         let sql = if backwards { fetch!("DESC") } else { fetch!("ASC") };
-        for row in link.query(sql, &[&firsts, &lasts, &wanted, &(Scan::PAGE_BYTES as i64)]).await? {
+        for row in
+            connections.query(sql, &[&firsts, &lasts, &wanted, &(Scan::PAGE_BYTES as i64)]).await?
+        {
             let stored = Stored {
                 position: Position(row.get::<_, i64>(1) as u64),
                 bytes: Bytes::copy_from_slice(row.get(2)),
@@ -133,7 +144,7 @@ async fn search(link: &Link, scans: &[Scan], backwards: bool) -> Result<Vec<Resu
 type Columns = (Vec<i32>, Vec<String>, Vec<String>, Vec<i32>, Vec<i64>, Vec<i64>, Vec<i64>);
 
 /// The positions that each scan's clauses list.
-async fn find(link: &Link, scans: &[Scan], backwards: bool) -> Result<Vec<Vec<i64>>> {
+async fn find(connections: &Connections, scans: &[Scan], backwards: bool) -> Result<Vec<Vec<i64>>> {
     let list = |numbers: &mut dyn Iterator<Item = i64>| {
         format!("{{{}}}", numbers.map(|n| n.to_string()).collect::<Vec<_>>().join(","))
     };
@@ -159,7 +170,9 @@ async fn find(link: &Link, scans: &[Scan], backwards: bool) -> Result<Vec<Vec<i6
     let mut found = vec![Vec::new(); scans.len()];
     if !numbers.is_empty() {
         let sql = if backwards { find!("DESC") } else { find!("ASC") };
-        for row in link.query(sql, &[numbers, terms, kinds, masks, afters, untils, limits]).await? {
+        for row in
+            connections.query(sql, &[numbers, terms, kinds, masks, afters, untils, limits]).await?
+        {
             found[row.get::<_, i32>(0) as usize].push(row.get(1));
         }
     }

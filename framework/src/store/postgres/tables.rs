@@ -2,7 +2,7 @@
 
 use tokio_postgres::Client;
 
-use super::link::Attempt;
+use super::connections::TryResult;
 use super::turn::lock;
 use crate::error::Error;
 use crate::store::{FORMAT, Opening};
@@ -21,7 +21,7 @@ const TABLES: &str = "
     CREATE TABLE state (key bytea PRIMARY KEY, value bytea NOT NULL);
     ALTER TABLE state ALTER value SET STORAGE EXTERNAL";
 
-pub(super) async fn prepare(client: &Client, schema: &str, opening: Opening) -> Attempt<()> {
+pub(super) async fn prepare(client: &Client, schema: &str, opening: Opening) -> TryResult<()> {
     const EXISTS: &str =
         "SELECT FROM pg_catalog.pg_tables WHERE schemaname = $1 AND tablename = 'meta'";
     if client.query_opt(EXISTS, &[&schema]).await?.is_none() {

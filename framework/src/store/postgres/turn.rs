@@ -1,7 +1,6 @@
 //! A turn is a transaction that holds the store's lock. Positions are given out under that lock, so
 //! their order is the order of commits. Taking it and committing are one round trip each.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -12,14 +11,14 @@ use futures_util::future::join;
 use tokio_postgres::types::ToSql;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Inner;
+use super::PostgresState;
+use super::connections::{Fault, RetryClock, TryResult, in_time};
+use super::head_tracker::ADVANCE;
 use super::keyed::PostingRows;
-use super::link::{Attempt, Fault, Patience, in_time};
 use super::search::checksum;
-use super::seen::ADVANCE;
 use crate::error::Result;
 use crate::raw::{Head, Position};
-use crate::store::{Commit, CommitError, Durable, Key, Space, Turn};
+use crate::store::{Commit, CommitError, Durable, Space, StateKey, Turn};
 
 const APPEND: &str = "
     WITH new_events AS (
@@ -44,35 +43,36 @@ pub(super) fn lock(schema: &str) -> String {
 
 /// Dropping it closes its connection, which ends the transaction.
 pub(super) struct PostgresTurn {
-    store: Arc<Inner>,
+    store: Arc<PostgresState>,
     client: ClientWrapper,
     head: Head,
 }
 
 impl PostgresTurn {
-    pub async fn take(store: &Arc<Inner>) -> Result<Self> {
-        let mut patience = Patience::default();
+    pub async fn take(store: &Arc<PostgresState>) -> Result<Self> {
+        let mut retry_clock = RetryClock::default();
         loop {
             match in_time(Self::try_take(store)).await {
                 Ok(turn) => return Ok(turn),
-                Err(fault) => store.link.bear(fault, &mut patience).await?,
+                Err(fault) => store.connections.retry(fault, &mut retry_clock).await?,
             }
         }
     }
 
-    async fn try_take(store: &Arc<Inner>) -> Attempt<Self> {
-        store.link.seen.check()?;
+    async fn try_take(store: &Arc<PostgresState>) -> TryResult<Self> {
+        store.connections.heads.check()?;
         let spare = store.writer.lock().take();
         let client = match spare {
             Some(client) => client,
-            None => Object::take(store.link.connect().await?),
+            None => Object::take(store.connections.connect().await?),
         };
         // The head is read by a statement of its own, so that it sees the last holder's commit.
-        let (advance, known) = (client.prepare_cached(ADVANCE).await?, store.link.seen.position());
+        let advance = client.prepare_cached(ADVANCE).await?;
+        let known = store.connections.heads.position();
         let (locked, rows) =
             join(client.batch_execute(&store.lock), client.query(&advance, &[&(known.0 as i64)]))
                 .await;
-        let head = store.link.seen.advance(known, &locked.and(rows)?)?;
+        let head = store.connections.heads.advance(known, &locked.and(rows)?)?;
         Ok(Self { store: store.clone(), client, head })
     }
 
@@ -81,7 +81,7 @@ impl PostgresTurn {
         self,
         sql: &str,
         values: &[&(dyn ToSql + Sync)],
-    ) -> Attempt<Vec<tokio_postgres::Row>> {
+    ) -> TryResult<Vec<tokio_postgres::Row>> {
         let statement = self.client.prepare_cached(sql).await?;
         let (rows, committed) =
             join(self.client.query(&statement, values), self.client.batch_execute("COMMIT")).await;
@@ -93,7 +93,8 @@ impl PostgresTurn {
     }
 
     async fn append(self, commit: Commit) -> Result<(), CommitError> {
-        let (store, after) = (self.store.clone(), self.head);
+        let store = self.store.clone();
+        let after = self.head;
         let head = commit
             .records
             .last()
@@ -103,14 +104,14 @@ impl PostgresTurn {
         let checksums: Vec<i64> = commit.records.iter().map(checksum).collect();
         let records: Vec<&[u8]> = commit.records.iter().map(|stored| &*stored.bytes).collect();
         // One statement cannot write a key twice.
-        let state: foldhash::HashMap<&Key, &[u8]> =
+        let state: foldhash::HashMap<&StateKey, &[u8]> =
             commit.state.iter().map(|(key, value)| (key, &**value)).collect();
         let (keys, values): (Vec<&[u8]>, Vec<&[u8]>) =
             state.into_iter().map(|(key, value)| (&*key.0, value)).unzip();
         let extends_catalogue = keys.iter().any(|key| key[0] == Space::Catalogue as u8);
-        let catalogue =
-            store.link.seen.catalogue.load(Ordering::Acquire) + u64::from(extends_catalogue);
-        let id = RandomState::new().hash_one(head.position) as i64;
+        let catalogue = store.connections.heads.catalogue.load(Ordering::Acquire)
+            + u64::from(extends_catalogue);
+        let id = crate::random::unique_id() as i64;
 
         let PostingRows { terms, positions, kinds } = &postings;
         let values: [&(dyn ToSql + Sync); 10] = [
@@ -137,13 +138,13 @@ impl PostgresTurn {
                 Err(error) => return Err(CommitError::Unknown(error)),
             },
         }
-        store.link.seen.publish(head, catalogue, commit.records.into_iter());
+        store.connections.heads.publish(head, catalogue, commit.records.into_iter());
         store.committed.notify_one();
         Ok(())
     }
 
     /// Which commit stored a position. Once the lock has been had again, a lost one is over.
-    async fn find_commit(store: &Arc<Inner>, position: Position) -> Result<Option<i64>> {
+    async fn find_commit(store: &Arc<PostgresState>, position: Position) -> Result<Option<i64>> {
         let rows = in_time(Self::take(store).await?.end_with(FIND_COMMIT, &[&(position.0 as i64)]))
             .await?;
         Ok(rows.first().and_then(|row| row.get(0)))

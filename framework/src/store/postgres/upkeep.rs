@@ -4,11 +4,11 @@ use deadpool_postgres::{ClientWrapper, Object};
 use futures_util::stream;
 
 use super::Postgres;
+use super::connections::{Connections, TryResult, in_time, query};
 use super::keyed::{PostingRows, RANGE, entries};
-use super::link::{Attempt, Link, in_time, query};
 use crate::error::{Error, Result};
 use crate::raw::{Position, Span};
-use crate::store::{DUMP_ENTRIES, Dump, Range, Scan, Store};
+use crate::store::{DUMP_ENTRIES, Dump, EventLog, Range, Scan, Store};
 
 /// These transactions are long by nature.
 const UNHURRIED: &str =
@@ -19,18 +19,20 @@ const DIGEST: &str = "
     WHERE term BETWEEN $1 AND $2 AND position <= $3";
 
 /// A connection of its own in a transaction, which ends when it is dropped.
-async fn begin(link: &Link, statements: &str) -> Attempt<ClientWrapper> {
-    let client = Object::take(link.connect().await?);
+async fn begin(connections: &Connections, statements: &str) -> TryResult<ClientWrapper> {
+    let client = Object::take(connections.connect().await?);
     client.batch_execute(UNHURRIED).await?;
     client.batch_execute(statements).await?;
     Ok(client)
 }
 
-pub(super) async fn dump(link: &Link, range: Range) -> Result<Dump> {
+pub(super) async fn dump(connections: &Connections, range: Range) -> Result<Dump> {
     // The first query fixes the snapshot.
-    let client =
-        in_time(begin(link, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT FROM meta"))
-            .await?;
+    let client = in_time(begin(
+        connections,
+        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT FROM meta",
+    ))
+    .await?;
     let next = async |(client, range): (ClientWrapper, Range)| {
         let chunk = entries(
             &in_time(query(&client, RANGE, &[&range.from.0, &range.to.0, &(DUMP_ENTRIES as i64)]))
@@ -42,14 +44,15 @@ pub(super) async fn dump(link: &Link, range: Range) -> Result<Dump> {
     Ok(Box::pin(stream::try_unfold((client, range), next)))
 }
 
-pub(super) async fn index_digest(link: &Link, until: Position) -> Result<i128> {
+pub(super) async fn index_digest(connections: &Connections, until: Position) -> Result<i128> {
     // In slices, so that no statement is long. Backfilled terms are the negative ones.
-    let (slices, mut sum) = ((until.0 >> 16).max(1).next_power_of_two(), 0);
+    let slices = (until.0 >> 16).max(1).next_power_of_two();
+    let mut sum = 0;
     let width = (1 << 63) / slices;
     for slice in 0..slices {
         let bounds =
             [slice * width, slice * width + (width - 1), until.0].map(|bound| bound as i64);
-        for row in link.query(DIGEST, &[&bounds[0], &bounds[1], &bounds[2]]).await? {
+        for row in connections.query(DIGEST, &[&bounds[0], &bounds[1], &bounds[2]]).await? {
             sum += row.get::<_, &str>(0).parse::<i128>().map_err(Error::store)?;
         }
     }
@@ -57,8 +60,8 @@ pub(super) async fn index_digest(link: &Link, until: Position) -> Result<i128> {
 }
 
 /// Rebuilds the postings in one transaction that holds the turn.
-pub(super) async fn reindex(store: &Postgres) -> Attempt<()> {
-    let client = begin(&store.0.link, &store.0.lock).await?;
+pub(super) async fn reindex(store: &Postgres) -> TryResult<()> {
+    let client = begin(&store.0.connections, &store.0.lock).await?;
     (store as &dyn Store).refuse_if_nodes_run().await?;
     client.batch_execute("TRUNCATE postings; UPDATE meta SET epoch = epoch + 1").await?;
     let mut span = Span::up_to(store.head().await?.position);

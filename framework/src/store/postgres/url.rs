@@ -14,17 +14,20 @@ const MALFORMED: &str = "the PostgreSQL URL is malformed, or has an option that 
     postgres://user:password@host:port/database?store=name&sslmode=verify-full, with special \
     characters percent-encoded";
 
-pub(super) struct Address {
+pub(super) struct StoreUrl {
     /// Each is tried by itself, so that one which hangs can be given up.
     pub hosts: Vec<(Config, MakeRustlsConnect)>,
     /// The schema that holds this store's tables.
     pub schema: String,
 }
 
-impl Address {
+impl StoreUrl {
     pub fn parse(url: &str) -> Result<Self> {
         let (server, options) = url.split_once('?').unwrap_or((url, ""));
-        let (mut store, mut mode, mut roots, mut others) = (None, None, None, Vec::new());
+        let mut store = None;
+        let mut mode = None;
+        let mut roots = None;
+        let mut others = Vec::new();
         for option in options.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             let value = percent_decode_str(value).decode_utf8_lossy().into_owned();

@@ -9,19 +9,19 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::consumer::{Claimed, Counter};
+use super::consumer::{Claimed, Dispatcher};
 use super::intake::Intake;
-use super::window::{self, State, Window};
+use super::window::{self, ItemState, Window};
 use super::{Consumer, Group, Parked, Settlement};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSet, Selection, canonical};
 use crate::raw::EventId;
 use crate::raw::record::to_bytes;
-use crate::store::{Batch, Document};
+use crate::store::{Document, StateBatch};
 use crate::subscription::Hub;
 use crate::subscription::hub::Listener;
-use crate::worker::{Recipe, Worker, check_name};
+use crate::worker::{ChildSpec, Worker, check_name};
 
 /// How often a node looks for claims of dead nodes, and gives back its own that nobody takes.
 const REVIEW: Duration = Duration::from_millis(500);
@@ -33,11 +33,11 @@ impl<E: Event> Group<E> {
         mut self,
         hub: &Arc<Hub>,
         clock: &Clock,
-    ) -> Result<(Consumer<E>, Recipe)> {
+    ) -> Result<(Consumer<E>, ChildSpec)> {
         let (hub, log, clock) = (hub.clone(), hub.log.clone(), clock.clone());
         check_name(&self.name)?;
         if self.window == 0 || self.attempts == 0 {
-            return Err(Error::Invalid(format!(
+            return Err(Error::Program(format!(
                 "the group `{}` needs a window and attempts of at least 1",
                 self.name
             )));
@@ -45,8 +45,8 @@ impl<E: Event> Group<E> {
         self.query = Selection::<E>::typed(self.query).checked(&log.types)?.query;
         let fingerprint =
             canonical::digest(&(self.order, log.fingerprint(&self.query, &EventSet::of::<E>())?))?;
-        let (counter, group) =
-            (Arc::new(Counter::new(log.clone(), self.name.clone())), Arc::new(self));
+        let dispatcher = Arc::new(Dispatcher::new(log.clone(), self.name.clone()));
+        let group = Arc::new(self);
         let title = format!("group `{}`", group.name);
         let intake = move || Intake {
             log: log.clone(),
@@ -57,8 +57,11 @@ impl<E: Event> Group<E> {
             fingerprint,
         };
         intake().prepare().await?;
-        let consumer = Consumer(counter.clone());
-        Ok((consumer, Recipe::new(title, move || Actor::new(&hub, counter.clone(), intake()))))
+        let consumer = Consumer(dispatcher.clone());
+        Ok((
+            consumer,
+            ChildSpec::new(title, move || GroupActor::new(&hub, dispatcher.clone(), intake())),
+        ))
     }
 }
 
@@ -75,15 +78,15 @@ impl<E: Event> Intake<E> {
             {
                 self.relist(&mut window.value).await?;
             }
-            if window.save(&*self.log.store, Batch::default()).await? {
+            if window.save(&*self.log.store, StateBatch::default()).await? {
                 return Ok(());
             }
         }
     }
 }
 
-struct Actor<E> {
-    counter: Arc<Counter<E>>,
+struct GroupActor<E> {
+    dispatcher: Arc<Dispatcher<E>>,
     intake: Intake<E>,
     listener: Listener,
     /// `None` when it must be read from the store again.
@@ -93,7 +96,7 @@ struct Actor<E> {
 }
 
 #[async_trait]
-impl<E: Event> Worker for Actor<E> {
+impl<E: Event> Worker for GroupActor<E> {
     async fn step(&mut self) {
         if std::mem::take(&mut self.has_failed) { sleep(REVIEW).await } else { self.idle().await }
     }
@@ -102,24 +105,26 @@ impl<E: Event> Worker for Actor<E> {
         match self.round(true).await {
             Ok(None) => {}
             Ok(Some(error)) | Err(error) => {
-                tracing::error!(group = self.counter.name, %error, "the group will try again");
-                self.counter.tray.lock().failure = Some(error);
-                self.counter.for_consumers.notify_waiters();
+                tracing::error!(group = self.dispatcher.name, %error, "the group will try again");
+                self.dispatcher.deliveries.lock().failure = Some(error);
+                self.dispatcher.for_consumers.notify_waiters();
                 self.has_failed = true;
             }
         }
     }
 
     async fn finish(&mut self) {
-        while !self.counter.tray.lock().settled.is_empty() && self.round(false).await.is_ok() {}
+        while !self.dispatcher.deliveries.lock().settled.is_empty()
+            && self.round(false).await.is_ok()
+        {}
     }
 }
 
-impl<E: Event> Actor<E> {
-    fn new(hub: &Arc<Hub>, counter: Arc<Counter<E>>, intake: Intake<E>) -> Self {
+impl<E: Event> GroupActor<E> {
+    fn new(hub: &Arc<Hub>, dispatcher: Arc<Dispatcher<E>>, intake: Intake<E>) -> Self {
         Self {
             listener: hub.listen(&intake.group.query),
-            counter,
+            dispatcher,
             intake,
             window: None,
             reviewed: Instant::now(),
@@ -130,13 +135,14 @@ impl<E: Event> Actor<E> {
     /// Returns what kept it from taking new events, if anything did.
     async fn round(&mut self, takes_more: bool) -> Result<Option<Error>> {
         let log = self.intake.log.clone();
-        let is_poked = self.counter.poked.take();
+        let is_poked = self.dispatcher.changed_signal.take();
         let mut document = match self.window.take().filter(|_| !is_poked && !log.store.is_shared())
         {
             Some(document) => document,
             None => self.reload().await?,
         };
-        let (window, mut batch) = (&mut document.value, Batch::default());
+        let window = &mut document.value;
+        let mut batch = StateBatch::default();
         // This reads what earlier rounds have put aside, so it comes before this one adds to that.
         let is_outdated = window.fingerprint != self.intake.fingerprint;
         let takes_more = takes_more && !is_outdated;
@@ -152,7 +158,7 @@ impl<E: Event> Actor<E> {
             .filter(|(_, settlement)| !matches!(settlement, Settlement::Returned))
             .count();
         let mut claimed = Vec::new();
-        let failure = match takes_more && log.is_sure() {
+        let failure = match takes_more && log.node.holds_lease() {
             true => self.take_more(window, &mut batch, used, &mut claimed).await.err(),
             false => None,
         };
@@ -161,20 +167,20 @@ impl<E: Event> Actor<E> {
         }
         self.intake.decoded.retain(|id, _| window.items.contains_key(id));
         if document.save(&*log.store, batch).await? {
-            let mut tray = self.counter.tray.lock();
-            tray.settled.drain(..settled.len());
-            tray.ready.extend(claimed);
-            tray.failure = None;
-            if !tray.ready.is_empty() {
-                self.counter.for_consumers.notify_waiters();
+            let mut deliveries = self.dispatcher.deliveries.lock();
+            deliveries.settled.drain(..settled.len());
+            deliveries.ready.extend(claimed);
+            deliveries.failure = None;
+            if !deliveries.ready.is_empty() {
+                self.dispatcher.for_consumers.notify_waiters();
             }
             self.window = Some(document);
         }
         // Reading on would move the cursor past events that only the other release selects.
         let outdated = || {
-            Error::Invalid(format!(
+            Error::Program(format!(
                 "a node that started later selects other events for the group `{}`, and has taken it over",
-                self.counter.name
+                self.dispatcher.name
             ))
         };
         Ok(failure.or_else(|| is_outdated.then(outdated)))
@@ -182,33 +188,36 @@ impl<E: Event> Actor<E> {
 
     /// Reads the window, and makes it agree with what this node really holds and who is alive.
     async fn reload(&mut self) -> Result<Document<Window>> {
-        let (log, me) = (&self.intake.log, self.intake.log.node.id);
+        let log = &self.intake.log;
+        let me = self.intake.log.node.id;
         let mut document =
-            Document::<Window>::load(&*log.store, Window::key(&self.counter.name)).await?;
+            Document::<Window>::load(&*log.store, Window::key(&self.dispatcher.name)).await?;
         let items = &mut document.value.items;
         let mut dead = HashSet::new();
         if !log.store.is_shared() || self.reviewed.elapsed() > REVIEW {
             self.reviewed = Instant::now();
             let owners = items.values().filter_map(|item| {
-                if let State::Claimed(owner) = item.state { Some(owner) } else { None }
+                if let ItemState::Claimed(owner) = item.state { Some(owner) } else { None }
             });
             for owner in owners.filter(|owner| *owner != me).collect::<HashSet<_>>() {
-                dead.extend(log.may_own(Some(owner)).await?.then_some(owner));
+                dead.extend(log.node.may_own(Some(owner)).await?.then_some(owner));
             }
         }
-        let mut tray = self.counter.tray.lock();
-        tray.ready.retain(|claimed| {
-            items.get(&claimed.recorded.id()).is_some_and(|item| item.state == State::Claimed(me))
+        let mut deliveries = self.dispatcher.deliveries.lock();
+        deliveries.ready.retain(|claimed| {
+            items
+                .get(&claimed.recorded.id())
+                .is_some_and(|item| item.state == ItemState::Claimed(me))
         });
-        let ready = tray.ready.iter().map(|claimed| claimed.recorded.id());
+        let ready = deliveries.ready.iter().map(|claimed| claimed.recorded.id());
         let held: HashSet<_> = ready
-            .chain(tray.out.keys().copied())
-            .chain(tray.settled.iter().map(|(id, _)| *id))
+            .chain(deliveries.out.keys().copied())
+            .chain(deliveries.settled.iter().map(|(id, _)| *id))
             .collect();
         for (id, item) in items {
-            if matches!(item.state, State::Claimed(owner) if dead.contains(&owner) || (owner == me && !held.contains(id)))
+            if matches!(item.state, ItemState::Claimed(owner) if dead.contains(&owner) || (owner == me && !held.contains(id)))
             {
-                item.state = State::Ready;
+                item.state = ItemState::Ready;
             }
         }
         Ok(document)
@@ -216,36 +225,45 @@ impl<E: Event> Actor<E> {
 
     /// The tries that have ended, by a consumer's word or by time.
     fn settlements(&self) -> Vec<(EventId, Settlement)> {
-        let (tray, now, timeout) =
-            (&mut *self.counter.tray.lock(), Instant::now(), self.intake.group.ack_timeout);
-        let late = tray.out.extract_if(|_, since| now.saturating_duration_since(*since) >= timeout);
-        tray.settled.extend(late.map(|(id, _)| {
+        let deliveries = &mut *self.dispatcher.deliveries.lock();
+        let now = Instant::now();
+        let timeout = self.intake.group.ack_timeout;
+        let late =
+            deliveries.out.extract_if(|_, since| now.saturating_duration_since(*since) >= timeout);
+        deliveries.settled.extend(late.map(|(id, _)| {
             (id, Settlement::Failed(format!("no acknowledgement within {timeout:?}")))
         }));
         let is_shared = self.intake.log.store.is_shared();
         while let Some(unwanted) =
-            tray.ready.pop_front_if(|claimed| is_shared && now - claimed.since > REVIEW)
+            deliveries.ready.pop_front_if(|claimed| is_shared && now - claimed.since > REVIEW)
         {
-            tray.settled.push((unwanted.recorded.id(), Settlement::Returned));
+            deliveries.settled.push((unwanted.recorded.id(), Settlement::Returned));
         }
-        tray.settled.clone()
+        deliveries.settled.clone()
     }
 
-    fn settle(&self, id: EventId, settlement: &Settlement, window: &mut Window, batch: &mut Batch) {
-        let (group, mine) = (&self.intake.group, State::Claimed(self.intake.log.node.id));
+    fn settle(
+        &self,
+        id: EventId,
+        settlement: &Settlement,
+        window: &mut Window,
+        batch: &mut StateBatch,
+    ) {
+        let group = &self.intake.group;
+        let mine = ItemState::Claimed(self.intake.log.node.id);
         let Some(item) = window.items.get_mut(&id).filter(|item| item.state == mine) else {
             return;
         };
         let (reason, is_refusal) = match settlement {
             Settlement::Done => return window.remove(id),
-            Settlement::Returned => return item.state = State::Ready,
+            Settlement::Returned => return item.state = ItemState::Ready,
             Settlement::Failed(reason) => (reason, false),
             Settlement::Refused(reason) => (reason, true),
         };
         item.failures += 1;
         if item.failures < group.attempts && !is_refusal {
             let until = Timestamp::now().saturating_add(group.backoff.after(item.failures));
-            return item.state = State::Pausing(until.unwrap_or(Timestamp::MAX));
+            return item.state = ItemState::Pausing(until.unwrap_or(Timestamp::MAX));
         }
         let reason = reason[..reason.floor_char_boundary(MAX_REASON)].to_owned();
         tracing::warn!(group = group.name, event = %id, reason, "an event has been parked");
@@ -255,7 +273,7 @@ impl<E: Event> Actor<E> {
             Some(to_bytes(&parked)),
         ));
         window.parked += 1;
-        item.state = State::Parked;
+        item.state = ItemState::Parked;
         if item.keys.is_empty() || is_refusal {
             window.remove(id);
         }
@@ -264,25 +282,27 @@ impl<E: Event> Actor<E> {
     async fn take_more(
         &mut self,
         window: &mut Window,
-        batch: &mut Batch,
+        batch: &mut StateBatch,
         settled: usize,
         claimed: &mut Vec<Claimed<E>>,
     ) -> Result<()> {
         // The events before one that cannot be read are still handed out.
         let filled = self.intake.refill(window).await.and(self.intake.read_on(window, batch).await);
         let wanted = {
-            let tray = self.counter.tray.lock();
+            let deliveries = self.dispatcher.deliveries.lock();
             // Among several nodes, each claims only what it is about to use.
-            let share = if tray.waiting == 0 { settled } else { tray.waiting + 2 * settled };
+            let share =
+                if deliveries.waiting == 0 { settled } else { deliveries.waiting + 2 * settled };
             if self.intake.log.store.is_shared() {
-                share.saturating_sub(tray.ready.len())
+                share.saturating_sub(deliveries.ready.len())
             } else {
                 usize::MAX
             }
         };
         let now = Timestamp::now();
-        let is_due =
-            |state| state == State::Ready || matches!(state, State::Pausing(until) if until <= now);
+        let is_due = |state| {
+            state == ItemState::Ready || matches!(state, ItemState::Pausing(until) if until <= now)
+        };
         let due = window
             .items
             .iter()
@@ -292,13 +312,13 @@ impl<E: Event> Actor<E> {
         {
             let Some((event, recorded)) = self.intake.take(id).await? else {
                 window.remove(id);
-                self.counter.for_actor.notify_one();
+                self.dispatcher.for_actor.notify_one();
                 continue;
             };
             window
                 .items
                 .entry(id)
-                .and_modify(|item| item.state = State::Claimed(self.intake.log.node.id));
+                .and_modify(|item| item.state = ItemState::Claimed(self.intake.log.node.id));
             claimed.push(Claimed { event, recorded, attempt, since: Instant::now() });
         }
         filled
@@ -312,10 +332,10 @@ impl<E: Event> Actor<E> {
             return;
         };
         // While consumers have work, acknowledgements gather, and one write stores many.
-        if self.counter.tray.lock().ready.len() > 64 {
+        if self.dispatcher.deliveries.lock().ready.len() > 64 {
             sleep(Duration::from_millis(1)).await;
         }
-        let has_room = window.room(group.window) > 0 && log.is_sure();
+        let has_room = window.room(group.window) > 0 && log.node.holds_lease();
         if (has_room && self.intake.is_behind)
             || (window.replaying.is_some() && (has_room || !window.lanes.is_empty()))
         {
@@ -326,7 +346,7 @@ impl<E: Event> Actor<E> {
             Duration::try_from(time.duration_since(now)).unwrap_or_default()
         };
         let pauses = window.items.iter().filter_map(|(id, item)| match item.state {
-            State::Pausing(end)
+            ItemState::Pausing(end)
                 if (end > now || !log.store.is_shared()) && window.is_first(*id, item) =>
             {
                 Some(until(end, now))
@@ -340,15 +360,15 @@ impl<E: Event> Actor<E> {
         let timeouts = window
             .items
             .values()
-            .any(|item| item.state == State::Claimed(log.node.id))
+            .any(|item| item.state == ItemState::Claimed(log.node.id))
             .then_some(group.ack_timeout / 8);
         let pause = pauses.chain(due).chain(timeouts).min();
         tokio::select! {
-            () = self.counter.for_actor.notified() => {}
-            () = self.counter.poked.wait() => {}
+            () = self.dispatcher.for_actor.notified() => {}
+            () = self.dispatcher.changed_signal.wait() => {}
             () = self.listener.wait(window.cursor), if has_room => {}
             () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
-            () = log.poll() => {}
+            () = log.node.next_poll() => {}
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::raw::{EventId, Recorded};
-use crate::worker::Poke;
+use crate::worker::ChangeSignal;
 
 /// How a try ended.
 #[derive(Debug, Clone)]
@@ -33,7 +33,7 @@ pub(super) struct Claimed<E> {
     pub since: Instant,
 }
 
-pub(super) struct Tray<E> {
+pub(super) struct Deliveries<E> {
     pub ready: VecDeque<Claimed<E>>,
     /// What consumers have, and since when. The time also tells one try from the next.
     pub out: HashMap<EventId, Instant>,
@@ -43,18 +43,18 @@ pub(super) struct Tray<E> {
     pub failure: Option<Error>,
 }
 
-pub(super) struct Counter<E> {
+pub(super) struct Dispatcher<E> {
     pub log: Arc<Log>,
     pub name: String,
-    pub tray: Mutex<Tray<E>>,
+    pub deliveries: Mutex<Deliveries<E>>,
     pub for_consumers: Notify,
     pub for_actor: Notify,
-    pub poked: Poke,
+    pub changed_signal: ChangeSignal,
 }
 
-impl<E> Counter<E> {
+impl<E> Dispatcher<E> {
     pub fn new(log: Arc<Log>, name: String) -> Self {
-        let tray = Tray {
+        let deliveries = Deliveries {
             ready: VecDeque::new(),
             out: HashMap::default(),
             settled: Vec::new(),
@@ -64,34 +64,34 @@ impl<E> Counter<E> {
         Self {
             log,
             name,
-            tray: Mutex::new(tray),
+            deliveries: Mutex::new(deliveries),
             for_consumers: Notify::new(),
             for_actor: Notify::new(),
-            poked: Poke::default(),
+            changed_signal: ChangeSignal::default(),
         }
     }
 }
 
 /// A group whose event type is known only at run time.
-pub(crate) trait Joined: Any + Send + Sync {
+pub(crate) trait RegisteredGroup: Any + Send + Sync {
     fn name(&self) -> &str;
 
     /// Makes the actor look at its window.
-    fn poke(&self);
+    fn signal_change(&self);
 }
 
-impl<E: Send + 'static> Joined for Consumer<E> {
+impl<E: Send + 'static> RegisteredGroup for Consumer<E> {
     fn name(&self) -> &str {
         &self.0.name
     }
 
-    fn poke(&self) {
-        self.0.poked.set();
+    fn signal_change(&self) {
+        self.0.changed_signal.set();
     }
 }
 
 /// Takes a group's events. Make as many as you like, on any node; clones are consumers too.
-pub struct Consumer<E>(pub(super) Arc<Counter<E>>);
+pub struct Consumer<E>(pub(super) Arc<Dispatcher<E>>);
 
 impl<E> Consumer<E> {
     /// Waits for the next event. `None` once the app has shut down.
@@ -99,44 +99,45 @@ impl<E> Consumer<E> {
     /// An error says why the group cannot go on for now, and it is fine to ask again. Dropping the
     /// future loses nothing.
     pub async fn next(&self) -> Result<Option<Delivery<E>>> {
-        let (counter, mut waiting) = (&self.0, None);
+        let dispatcher = &self.0;
+        let mut waiting = None;
         // A consumer that never waits must still let others run.
         tokio::task::consume_budget().await;
-        while !counter.log.closed.is_cancelled() {
-            let filled = counter.for_consumers.notified();
+        while !dispatcher.log.closed.is_cancelled() {
+            let filled = dispatcher.for_consumers.notified();
             {
-                let mut tray = counter.tray.lock();
+                let mut deliveries = dispatcher.deliveries.lock();
                 if let Some(Claimed { event, recorded, attempt, .. }) =
-                    tray.ready.pop_front_if(|_| counter.log.is_sure())
+                    deliveries.ready.pop_front_if(|_| dispatcher.log.node.holds_lease())
                 {
                     let since = Instant::now();
-                    tray.out.insert(recorded.id(), since);
+                    deliveries.out.insert(recorded.id(), since);
                     return Ok(Some(Delivery {
                         event,
                         recorded,
                         attempt,
                         since,
-                        counter: Some(counter.clone()),
+                        dispatcher: Some(dispatcher.clone()),
                     }));
                 }
-                tray.failure.take().map_or(Ok(()), Err)?;
+                deliveries.failure.take().map_or(Ok(()), Err)?;
                 if waiting.is_none() {
-                    tray.waiting += 1;
-                    waiting = Some(Waiting(counter));
-                    counter.for_actor.notify_one();
+                    deliveries.waiting += 1;
+                    waiting = Some(WaitingConsumer(dispatcher));
+                    dispatcher.for_actor.notify_one();
                 }
             }
-            counter.log.closed.run_until_cancelled(filled).await;
+            dispatcher.log.closed.run_until_cancelled(filled).await;
         }
         Ok(None)
     }
 }
 
-struct Waiting<'a, E>(&'a Counter<E>);
+struct WaitingConsumer<'a, E>(&'a Dispatcher<E>);
 
-impl<E> Drop for Waiting<'_, E> {
+impl<E> Drop for WaitingConsumer<'_, E> {
     fn drop(&mut self) {
-        self.0.tray.lock().waiting -= 1;
+        self.0.deliveries.lock().waiting -= 1;
     }
 }
 
@@ -147,7 +148,7 @@ pub struct Delivery<E> {
     recorded: Recorded,
     attempt: u32,
     since: Instant,
-    counter: Option<Arc<Counter<E>>>,
+    dispatcher: Option<Arc<Dispatcher<E>>>,
 }
 
 impl<E> Delivery<E> {
@@ -178,19 +179,19 @@ impl<E> Delivery<E> {
     }
 
     pub(in crate::subscription) fn settle(&mut self, settlement: Settlement) {
-        let (Some(counter), id) = (self.counter.take(), self.recorded.id()) else { return };
-        let mut tray = counter.tray.lock();
-        if tray.out.get(&id) == Some(&self.since) {
-            tray.out.remove(&id);
-            tray.settled.push((id, settlement));
-            counter.for_actor.notify_one();
+        let (Some(dispatcher), id) = (self.dispatcher.take(), self.recorded.id()) else { return };
+        let mut deliveries = dispatcher.deliveries.lock();
+        if deliveries.out.get(&id) == Some(&self.since) {
+            deliveries.out.remove(&id);
+            deliveries.settled.push((id, settlement));
+            dispatcher.for_actor.notify_one();
         }
     }
 }
 
 impl<E> Drop for Delivery<E> {
     fn drop(&mut self) {
-        if self.counter.is_some() {
+        if self.dispatcher.is_some() {
             self.settle(Settlement::Failed("the delivery was dropped".into()));
         }
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Joined;
-use super::window::{self, State, Window};
+use super::RegisteredGroup;
+use super::window::{self, ItemState, Window};
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::raw::record::from_bytes;
 use crate::raw::{EventId, Position};
-use crate::store::{Batch, Document, Range, Space, Store};
+use crate::store::{Document, Range, Space, StateBatch, Store};
 
 /// How a group, a reaction or a timer stands.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -54,7 +54,7 @@ impl GroupStatus {
             name,
             position,
             lag: head.0.saturating_sub(position.0),
-            pending: window.items.values().filter(|item| item.state != State::Parked).count()
+            pending: window.items.values().filter(|item| item.state != ItemState::Parked).count()
                 as u64,
             parked: window.parked,
             timers: window.deferred,
@@ -72,7 +72,7 @@ impl GroupStatus {
 #[derive(Clone)]
 pub struct GroupControl {
     pub(crate) log: Arc<Log>,
-    pub(crate) group: Arc<dyn Joined>,
+    pub(crate) group: Arc<dyn RegisteredGroup>,
 }
 
 impl GroupControl {
@@ -104,7 +104,7 @@ impl GroupControl {
         };
         let started =
             Document::update(&*self.log.store, Window::key(self.group.name()), start).await;
-        self.group.poke();
+        self.group.signal_change();
         started
     }
 
@@ -118,7 +118,8 @@ impl GroupControl {
     }
 
     async fn unpark(&self, id: EventId, discards: bool) -> Result<()> {
-        let (store, name) = (&*self.log.store, self.group.name());
+        let store = &*self.log.store;
+        let name = self.group.name();
         let key = window::with_id(window::parked_prefix(name), id);
         loop {
             // Whatever changes the entry changes the window too, so the window is read first.
@@ -133,10 +134,13 @@ impl GroupControl {
                 window.value.remove(id);
             }
             if window
-                .save(store, Batch { writes: vec![(key.clone(), None)], ..Batch::default() })
+                .save(
+                    store,
+                    StateBatch { writes: vec![(key.clone(), None)], ..StateBatch::default() },
+                )
                 .await?
             {
-                self.group.poke();
+                self.group.signal_change();
                 return Ok(());
             }
         }

@@ -14,7 +14,7 @@ use crate::event::Event;
 use crate::log::Log;
 use crate::raw::record::{from_bytes, to_bytes};
 use crate::raw::{EventId, Position, Query, Recorded, Span, Stored, Tag, Tags};
-use crate::store::{Batch, Key, Range, Space};
+use crate::store::{Range, Space, StateBatch, StateKey};
 
 pub(super) struct Intake<E> {
     pub log: Arc<Log>,
@@ -62,8 +62,9 @@ impl<E: Event> Intake<E> {
     }
 
     /// Takes one page from the log. At an event that cannot be read, the cursor stays before it.
-    pub async fn read_on(&mut self, window: &mut Window, batch: &mut Batch) -> Result<()> {
-        let (mut room, head) = (window.room(self.group.window), self.log.seen().await?);
+    pub async fn read_on(&mut self, window: &mut Window, batch: &mut StateBatch) -> Result<()> {
+        let mut room = window.room(self.group.window);
+        let head = self.log.seen().await?;
         self.is_behind = window.cursor < head;
         if room == 0 || !self.is_behind {
             return Ok(());
@@ -96,11 +97,12 @@ impl<E: Event> Intake<E> {
             }
             window.cursor = stored.position;
         }
-        (window.cursor, self.is_behind) = (scanned, scanned < head);
+        window.cursor = scanned;
+        self.is_behind = scanned < head;
         Ok(())
     }
 
-    fn defer(&self, id: EventId, due: Timestamp, window: &mut Window, batch: &mut Batch) {
+    fn defer(&self, id: EventId, due: Timestamp, window: &mut Window, batch: &mut StateBatch) {
         let key = window::with_id(window::deferred_prefix(&self.group.name, due), id);
         batch.writes.push((key, Some(to_bytes(&(due, id)))));
         window.deferred += 1;
@@ -112,7 +114,8 @@ impl<E: Event> Intake<E> {
         let empty = window.lanes.iter().filter(|(_, lane)| lane.queue.is_empty());
         for (key, mut rest) in empty.map(|(key, lane)| (key.clone(), lane.rest)).collect::<Vec<_>>()
         {
-            let (query, mut parts) = (self.group.query.clone().tagged(key.clone()), Vec::new());
+            let query = self.group.query.clone().tagged(key.clone());
+            let mut parts = Vec::new();
             while let Some(from) = rest.filter(|_| parts.is_empty()) {
                 let (page, scanned) = self
                     .log
@@ -134,8 +137,9 @@ impl<E: Event> Intake<E> {
     }
 
     /// Brings back deferred events that are due, and parked ones that are being replayed.
-    pub async fn bring_back(&self, window: &mut Window, batch: &mut Batch) -> Result<()> {
-        let (name, room) = (&self.group.name, window.room(self.group.window));
+    pub async fn bring_back(&self, window: &mut Window, batch: &mut StateBatch) -> Result<()> {
+        let name = &self.group.name;
+        let room = window.room(self.group.window);
         let now = guarded(|| Ok(self.clock.now()))?;
         if let Some(from) = window.next_due.filter(|due| *due <= now && room > 0) {
             let range = Range {
@@ -163,7 +167,7 @@ impl<E: Event> Intake<E> {
             for (key, value) in self
                 .log
                 .store
-                .range(Range { from: range.from.clone().max(Key(from)), ..range })
+                .range(Range { from: range.from.clone().max(StateKey(from)), ..range })
                 .await?
             {
                 window.unpark(from_bytes::<Parked>(&value)?.id);
@@ -186,7 +190,8 @@ impl<E: Event> Intake<E> {
                 if let (Some(old), Some(item)) =
                     (before.get(&recorded.id()), window.items.get_mut(&recorded.id()))
                 {
-                    (item.state, item.failures) = (old.state, old.failures);
+                    item.state = old.state;
+                    item.failures = old.failures;
                 }
             }
         }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub(crate) use self::consumer::Joined;
+pub(crate) use self::consumer::RegisteredGroup;
 pub(super) use self::consumer::Settlement;
 pub use self::consumer::{Consumer, Delivery};
 pub use self::control::{GroupControl, GroupStatus, Parked};

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, VecDeque};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::log::NodeId;
+use crate::cluster::NodeId;
 use crate::raw::{EventId, Position, Tag, Tags};
-use crate::store::{Key, Space};
+use crate::store::{Space, StateKey};
 
 /// How many events of one key are listed. The rest stay in the log, and are found again by their
 /// tag, so that a key which is stuck cannot fill the window.
@@ -20,8 +20,8 @@ const MAX_HELD: usize = 10_000;
 pub(super) struct Window {
     /// Every event up to here is done, parked, deferred, among `items` or in a lane's rest.
     pub cursor: Position,
-    pub items: BTreeMap<EventId, Item>,
-    pub lanes: BTreeMap<Tag, Lane>,
+    pub items: BTreeMap<EventId, WindowItem>,
+    pub lanes: BTreeMap<Tag, KeyQueue>,
     /// Stands for the code that made `items` out of stored events.
     pub fingerprint: u128,
     pub parked: u64,
@@ -35,14 +35,14 @@ pub(super) struct Window {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Item {
+pub(super) struct WindowItem {
     pub keys: Tags,
     pub failures: u32,
-    pub state: State,
+    pub state: ItemState,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) enum State {
+pub(super) enum ItemState {
     #[default]
     Ready,
     Claimed(NodeId),
@@ -54,14 +54,14 @@ pub(super) enum State {
 
 /// The events of one key that are not done, in log order.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Lane {
+pub(super) struct KeyQueue {
     pub queue: VecDeque<EventId>,
     /// The key's events from here up to the cursor come after those in the queue.
     pub rest: Option<Position>,
 }
 
 impl Window {
-    pub fn key(name: &str) -> Key {
+    pub fn key(name: &str) -> StateKey {
         Space::Group.key().bytes(name)
     }
 
@@ -71,7 +71,7 @@ impl Window {
         let held: usize = self
             .items
             .values()
-            .filter(|item| item.state == State::Parked)
+            .filter(|item| item.state == ItemState::Parked)
             .map(|item| item.keys.len())
             .sum();
         if held >= MAX_HELD {
@@ -83,7 +83,8 @@ impl Window {
 
     /// Takes the next event. Returns how much room that used.
     pub fn admit(&mut self, id: EventId, keys: &Tags) -> usize {
-        let (lanes, mut is_listed) = (self.lanes.len(), keys.is_empty());
+        let lanes = self.lanes.len();
+        let mut is_listed = keys.is_empty();
         for key in keys {
             let lane = self.lanes.entry(key.clone()).or_default();
             // The parts of a split event stay together.
@@ -109,10 +110,10 @@ impl Window {
         keys.retain(|other| other != key && self.lanes.contains_key(other));
         keys.push(key.clone());
         self.lanes.entry(key.clone()).or_default().queue.push_back(id);
-        self.items.entry(id).or_insert_with(|| Item { keys, ..Item::default() });
+        self.items.entry(id).or_insert_with(|| WindowItem { keys, ..WindowItem::default() });
     }
 
-    pub fn is_first(&self, id: EventId, item: &Item) -> bool {
+    pub fn is_first(&self, id: EventId, item: &WindowItem) -> bool {
         item.keys
             .iter()
             .all(|key| self.lanes.get(key).is_none_or(|lane| lane.queue.front() == Some(&id)))
@@ -131,7 +132,8 @@ impl Window {
     /// Brings back a parked event, for a fresh round of tries.
     pub fn unpark(&mut self, id: EventId) {
         let item = self.items.entry(id).or_default();
-        (item.state, item.failures) = (State::Ready, 0);
+        item.state = ItemState::Ready;
+        item.failures = 0;
         self.parked = self.parked.saturating_sub(1);
     }
 
@@ -140,7 +142,7 @@ impl Window {
         let open = self
             .items
             .iter()
-            .find(|(_, item)| item.state != State::Parked)
+            .find(|(_, item)| item.state != ItemState::Parked)
             .map(|(id, _)| id.position());
         open.into_iter()
             .chain(self.lanes.values().filter_map(|lane| lane.rest))
@@ -149,15 +151,15 @@ impl Window {
     }
 }
 
-pub(super) fn parked_prefix(name: &str) -> Key {
+pub(super) fn parked_prefix(name: &str) -> StateKey {
     Space::Parked.key().part(name)
 }
 
-pub(super) fn with_id(key: Key, id: EventId) -> Key {
+pub(super) fn with_id(key: StateKey, id: EventId) -> StateKey {
     key.number(id.position.0).number(id.part)
 }
 
 /// Sorts by time.
-pub(super) fn deferred_prefix(name: &str, due: Timestamp) -> Key {
+pub(super) fn deferred_prefix(name: &str, due: Timestamp) -> StateKey {
     Space::Deferred.key().part(name).bytes((due.as_nanosecond() ^ i128::MIN).to_be_bytes())
 }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::super::block::Block;
-use super::run::{Builder, Run, entries};
+use super::run::{Run, RunBuilder, entries};
 use crate::error::Result;
 use crate::raw::Stored;
 use crate::store::Term;
@@ -46,10 +46,11 @@ fn choose(stored: &Stored, length: impl Fn(Term) -> Option<usize>) -> Result<Sma
 pub(super) fn fill(
     run: &Run,
     log: &Keyspace,
-    out: &mut Builder<'_>,
+    out: &mut RunBuilder<'_>,
     proceed: impl Fn() -> Result<()>,
 ) -> Result<()> {
-    let (span, lists) = (run.cover().span(), run.lists().collect::<Result<Vec<_>>>()?);
+    let span = run.coverage().span();
+    let lists = run.lists().collect::<Result<Vec<_>>>()?;
     let mut lengths = HashMap::<Term, usize>::with_capacity_and_hasher(run.terms(), <_>::default());
     for (term, list) in &lists {
         *lengths.entry(*term).or_default() += entries(list).count();

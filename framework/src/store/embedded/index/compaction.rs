@@ -12,9 +12,9 @@ use itertools::Itertools;
 
 use super::super::Shared;
 use super::super::directory::Disk;
-use super::super::generation::FULL;
+use super::super::memtable::FULL;
 use super::cluster;
-use super::run::{Builder, Cover, Run};
+use super::run::{Coverage, Run, RunBuilder};
 use crate::error::{Error, Result, guarded};
 
 /// A burst of appends has the machine to itself: work waits until no run has come for this long,
@@ -29,7 +29,7 @@ const RETRY: Duration = Duration::from_secs(60);
 
 /// The runs to replace next: one to cluster, or several to merge.
 fn plan(runs: &[Arc<Run>]) -> Option<Range<usize>> {
-    let end = runs.iter().take_while(|run| run.cover().is_clustered).count();
+    let end = runs.iter().take_while(|run| run.coverage().is_clustered).count();
     let sizes: Vec<_> = runs[..end].iter().map(|run| run.pages.disk_space()).collect();
     // A run is merged once the later ones have twice its size, so about two of each size are left.
     let is_outgrown = |first: &usize| {
@@ -47,7 +47,7 @@ pub fn is_due(runs: &[Arc<Run>]) -> bool {
 
 /// How long to leave the machine to the appends.
 fn pause(runs: &[Arc<Run>]) -> Duration {
-    let mut waiting = runs.iter().filter(|run| !run.cover().is_clustered);
+    let mut waiting = runs.iter().filter(|run| !run.coverage().is_clustered);
     let is_pressing = waiting.clone().count() >= BACKLOG;
     let newest = waiting.next_back().filter(|_| !is_pressing);
     newest.map_or(Duration::ZERO, |run| QUIET.saturating_sub(run.since.elapsed()))
@@ -62,7 +62,7 @@ pub struct Compactor {
 impl Compactor {
     pub fn start(disk: Arc<Disk>, shared: Arc<Shared>) -> Result<Self> {
         let is_stopped = Arc::new(AtomicBool::new(false));
-        let work = Work { disk, shared, is_stopped: is_stopped.clone() };
+        let work = Compaction { disk, shared, is_stopped: is_stopped.clone() };
         let thread = thread::Builder::new().name("bailiwick-compact".into());
         Ok(Self {
             thread: Some(thread.spawn(move || work.run()).map_err(Error::store)?),
@@ -86,13 +86,13 @@ impl Drop for Compactor {
     }
 }
 
-struct Work {
+struct Compaction {
     disk: Arc<Disk>,
     shared: Arc<Shared>,
     is_stopped: Arc<AtomicBool>,
 }
 
-impl Work {
+impl Compaction {
     fn proceed(&self) -> Result<()> {
         if self.is_stopped.load(Ordering::Relaxed) { Err(Error::Closed) } else { Ok(()) }
     }
@@ -117,24 +117,29 @@ impl Work {
     }
 
     fn replace(&self, runs: &[Arc<Run>], range: Range<usize>) -> Result<()> {
-        let (Disk { data, index, directory }, old) = (&*self.disk, &runs[range.clone()]);
+        let Disk { data, index, directory } = &*self.disk;
+        let old = &runs[range.clone()];
         // Appends must never fail for the space that this borrows.
         let needed = old.iter().map(|run| run.pages.disk_space()).sum::<u64>() + 8 * FULL as u64;
         if fs4::available_space(&directory.path).map_err(Error::store)? < needed {
             return Err(Error::store(format!("it needs {} MiB of free space", needed >> 20)));
         }
-        let cover =
-            Cover { from: old[0].cover().from, is_clustered: true, ..old[old.len() - 1].cover() };
-        let new = index.write(cover, old.iter().map(|run| run.terms()).sum(), |out| match old {
-            [run] => cluster::fill(run, &data.log, out, || self.proceed()),
-            _ => self.merge(old, out),
-        })?;
+        let coverage = Coverage {
+            from: old[0].coverage().from,
+            is_clustered: true,
+            ..old[old.len() - 1].coverage()
+        };
+        let new =
+            index.write(coverage, old.iter().map(|run| run.terms()).sum(), |out| match old {
+                [run] => cluster::fill(run, &data.log, out, || self.proceed()),
+                _ => self.merge(old, out),
+            })?;
         // Others only add runs at the end.
         self.shared.memory.write().runs.splice(range, [new]);
         old.iter().try_for_each(|run| run.delete(&index.database))
     }
 
-    fn merge(&self, runs: &[Arc<Run>], out: &mut Builder<'_>) -> Result<()> {
+    fn merge(&self, runs: &[Arc<Run>], out: &mut RunBuilder<'_>) -> Result<()> {
         let sources = runs.iter().enumerate().map(|(age, run)| {
             run.lists().map(move |list| (list.as_ref().ok().map(|(term, _)| (*term, age)), list))
         });

@@ -6,14 +6,14 @@ use crate::store::Term;
 
 /// A power of two of words. A term, which is a hash, sets five bits in one of them.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Filter(#[serde(with = "serde_bytes")] Vec<u8>);
+pub(super) struct BloomFilter(#[serde(with = "serde_bytes")] Vec<u8>);
 
 /// For at least 10 bits a term, at which about 3 in 100 absent terms pass.
 fn bytes_for(terms: usize) -> usize {
     terms.div_ceil(6).next_power_of_two() * 8
 }
 
-impl Filter {
+impl BloomFilter {
     pub fn with_room_for(terms: usize) -> Self {
         Self(vec![0; bytes_for(terms)])
     }

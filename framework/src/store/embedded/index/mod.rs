@@ -6,7 +6,6 @@ mod filter;
 mod run;
 
 use std::cmp::Reverse;
-use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,14 +13,15 @@ use fjall::config::BlockSizePolicy;
 use fjall::{Database, Keyspace};
 
 pub(super) use self::compaction::{Compactor, is_due};
-use self::run::{Builder, Cover};
-pub(super) use self::run::{Reach, Run, entries};
+use self::run::{Coverage, RunBuilder};
+pub(super) use self::run::{Run, Watermark, entries};
 use super::block::Block;
 use super::files::{io_failure, remove_tree};
-use super::generation::FULL;
+use super::memtable::FULL;
 use super::postings::Postings;
 use super::tables::{self, INDEX};
 use crate::error::{Result, guarded};
+use crate::random::unique_id;
 use crate::raw::Span;
 
 /// The one keyspace that is no run. See [`delete`].
@@ -31,23 +31,19 @@ const LATEST: &str = "latest";
 pub(super) type Runs = Vec<Arc<Run>>;
 
 /// A database of its own, so that it can be thrown away.
-pub(super) struct Index {
+pub(super) struct DiskIndex {
     database: Database,
-    /// See [`Cover::epoch`].
+    /// See [`Coverage::epoch`].
     pub epoch: u64,
 }
 
-fn random() -> u64 {
-    RandomState::new().hash_one(0)
-}
-
-impl Index {
-    /// Opens the index up to `reach`, and rebuilds from the log whatever is missing or unreadable.
-    pub fn open(directory: &Path, log: &Keyspace, reach: Reach) -> Result<(Self, Runs)> {
+impl DiskIndex {
+    /// Opens the index up to `watermark`, and rebuilds from the log whatever is missing or unreadable.
+    pub fn open(directory: &Path, log: &Keyspace, watermark: Watermark) -> Result<(Self, Runs)> {
         let path = directory.join(INDEX);
         let open = || {
             let database = tables::database(&path)?;
-            chain(&database, reach).map(|runs| (database, runs))
+            chain(&database, watermark).map(|runs| (database, runs))
         };
         let opened = path.exists().then(|| guarded(open));
         let opened = opened.and_then(|opened| {
@@ -63,21 +59,23 @@ impl Index {
                 open()?
             }
         };
-        let last = runs.last().map(|run| run.cover());
-        if let Some(last) = last.filter(|last| last.to == reach) {
+        let last = runs.last().map(|run| run.coverage());
+        if let Some(last) = last.filter(|last| last.to == watermark) {
             return Ok((Self { database, epoch: last.epoch }, runs));
         }
-        let (index, mut from) =
-            (Self { database, epoch: random() }, last.map_or(Reach::default(), |last| last.to));
-        let mut blocks = Block::all(log, Span { after: from.position, until: reach.position });
+        let index = Self { database, epoch: unique_id() };
+        let mut from = last.map_or(Watermark::default(), |last| last.to);
+        let mut blocks = Block::all(log, Span { after: from.position, until: watermark.position });
         // Even an empty log gets a run, which holds the epoch.
-        while runs.is_empty() || from != reach {
-            let (mut postings, mut weight, mut to) = (Postings::default(), 0, reach);
+        while runs.is_empty() || from != watermark {
+            let mut postings = Postings::default();
+            let mut weight = 0;
+            let mut to = watermark;
             while let Some(block) = blocks.next().transpose()? {
                 weight +=
                     block.records().map(|stored| postings.add(&stored)).sum::<Result<usize>>()?;
-                if weight >= FULL && block.span.until < reach.position {
-                    to = Reach { position: block.span.until, ..from };
+                if weight >= FULL && block.span.until < watermark.position {
+                    to = Watermark { position: block.span.until, ..from };
                     break;
                 }
             }
@@ -92,11 +90,11 @@ impl Index {
     }
 
     /// Writes postings as a run. Copies of the records are added later, when the store is quiet.
-    pub fn add(&self, from: Reach, to: Reach, postings: &Postings) -> Result<Arc<Run>> {
+    pub fn add(&self, from: Watermark, to: Watermark, postings: &Postings) -> Result<Arc<Run>> {
         let lists = postings.sorted();
-        let cover =
-            Cover { from, to, epoch: self.epoch, is_clustered: from.position == to.position };
-        self.write(cover, lists.len(), |run| {
+        let coverage =
+            Coverage { from, to, epoch: self.epoch, is_clustered: from.position == to.position };
+        self.write(coverage, lists.len(), |run| {
             lists.into_iter().try_for_each(|(term, list)| {
                 list.iter().try_for_each(|posting| run.add(term, *posting, &[]))
             })
@@ -105,14 +103,14 @@ impl Index {
 
     fn write(
         &self,
-        cover: Cover,
+        coverage: Coverage,
         terms: usize,
-        fill: impl FnOnce(&mut Builder<'_>) -> Result<()>,
+        fill: impl FnOnce(&mut RunBuilder<'_>) -> Result<()>,
     ) -> Result<Arc<Run>> {
         // Each page is a block of its own.
         let options = || tables::ranged().data_block_size_policy(BlockSizePolicy::all(1 << 10));
-        let pages = self.database.keyspace(&format!("{:x}", random()), options)?;
-        let built = Builder::build(pages.clone(), cover, terms, fill);
+        let pages = self.database.keyspace(&format!("{:x}", unique_id()), options)?;
+        let built = RunBuilder::build(pages.clone(), coverage, terms, fill);
         built.map(Arc::new).inspect_err(|_| _ = delete(&self.database, pages))
     }
 }
@@ -127,9 +125,10 @@ fn delete(database: &Database, pages: Keyspace) -> Result<()> {
     Ok(tables.finish()?)
 }
 
-/// The runs that follow on from each other, up to `reach`. Deletes those that a crash has left over.
-fn chain(database: &Database, reach: Reach) -> Result<Runs> {
-    let (mut found, mut runs) = (Vec::new(), Runs::new());
+/// The runs that follow on from each other, up to `watermark`. Deletes those that a crash has left over.
+fn chain(database: &Database, watermark: Watermark) -> Result<Runs> {
+    let mut found = Vec::new();
+    let mut runs = Runs::new();
     for name in database.list_keyspace_names().into_iter().filter(|name| **name != *LATEST) {
         let pages = tables::existing(database, &name)?;
         match Run::open(pages.clone())? {
@@ -137,12 +136,13 @@ fn chain(database: &Database, reach: Reach) -> Result<Runs> {
             None => delete(database, pages)?,
         }
     }
-    found
-        .sort_by_key(|run| (run.cover().from, Reverse((run.cover().to, run.cover().is_clustered))));
+    found.sort_by_key(|run| {
+        (run.coverage().from, Reverse((run.coverage().to, run.coverage().is_clustered)))
+    });
     for run in found {
-        let Cover { from, to, .. } = run.cover();
-        let is_next = from == runs.last().map_or(Reach::default(), |last| last.cover().to);
-        if is_next && to.position <= reach.position && to.journal <= reach.journal {
+        let Coverage { from, to, .. } = run.coverage();
+        let is_next = from == runs.last().map_or(Watermark::default(), |last| last.coverage().to);
+        if is_next && to.position <= watermark.position && to.journal <= watermark.journal {
             runs.push(Arc::new(run));
         } else {
             run.delete(database)?;

@@ -12,9 +12,9 @@ use fjall::{Database, Keyspace};
 use itertools::{Either, Itertools};
 use serde::{Deserialize, Serialize};
 
-use super::super::haste::Deadline;
-use super::super::postings::{Found, Posting};
-use super::filter::Filter;
+use super::super::inline_read::Deadline;
+use super::super::postings::{Posting, PostingCollector};
+use super::filter::BloomFilter;
 use crate::error::{Error, Result};
 use crate::raw::record::{frame, from_bytes, put_frame, to_bytes};
 use crate::raw::{Position, Span};
@@ -25,20 +25,20 @@ const PAGE_BYTES: usize = 8 << 10;
 /// A list goes on in another page once it has this size, or with copies the larger one.
 const LIST_BYTES: [usize; 2] = [6 << 10, 32 << 10];
 /// It sorts after the keys of the pages, which are their numbers.
-const ABOUT: [u8; 5] = [0xff; 5];
+const FOOTER_KEY: [u8; 5] = [0xff; 5];
 
 /// A point in the store's history. A journal file with no events can still hold backfilled postings.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Reach {
+pub struct Watermark {
     pub position: Position,
     pub journal: u64,
 }
 
 /// What a run stands for.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Cover {
-    pub from: Reach,
-    pub to: Reach,
+pub struct Coverage {
+    pub from: Watermark,
+    pub to: Watermark,
     /// New with each rebuild, which loses the backfilled postings.
     pub epoch: u64,
     /// Whether it has all the copies of records that it will get.
@@ -46,17 +46,17 @@ pub struct Cover {
 }
 
 #[derive(Serialize, Deserialize)]
-struct About {
-    cover: Cover,
+struct RunFooter {
+    coverage: Coverage,
     terms: usize,
     /// For each page, its last term and a position that the term's next page lies beyond.
     ends: Vec<(Term, Position)>,
-    filter: Filter,
+    filter: BloomFilter,
 }
 
 pub struct Run {
     pub(super) pages: Keyspace,
-    about: About,
+    footer: RunFooter,
     pub(super) since: Instant,
     is_deleted: AtomicBool,
 }
@@ -75,21 +75,21 @@ fn malformed() -> Error {
     Error::Damaged("the index is malformed; `bailiwick reindex` rebuilds it".into())
 }
 
-impl Cover {
+impl Coverage {
     pub fn span(self) -> Span {
         Span { after: self.from.position, until: self.to.position }
     }
 }
 
 impl Run {
-    fn new(pages: Keyspace, about: About) -> Self {
-        Self { pages, about, since: Instant::now(), is_deleted: AtomicBool::new(false) }
+    fn new(pages: Keyspace, footer: RunFooter) -> Self {
+        Self { pages, footer, since: Instant::now(), is_deleted: AtomicBool::new(false) }
     }
 
     /// `None` if its writing was cut short.
     pub(super) fn open(pages: Keyspace) -> Result<Option<Self>> {
-        let about = pages.get(ABOUT)?.map(|about| from_bytes(&about)).transpose()?;
-        Ok(about.map(|about| Self::new(pages, about)))
+        let footer = pages.get(FOOTER_KEY)?.map(|footer| from_bytes(&footer)).transpose()?;
+        Ok(footer.map(|footer| Self::new(pages, footer)))
     }
 
     /// Its files last while anyone reads them.
@@ -99,21 +99,21 @@ impl Run {
         Ok(())
     }
 
-    pub fn cover(&self) -> Cover {
-        self.about.cover
+    pub fn coverage(&self) -> Coverage {
+        self.footer.coverage
     }
 
     pub(super) fn terms(&self) -> usize {
-        self.about.terms
+        self.footer.terms
     }
 
     /// False only if the term has no posting here in `span`.
     #[inline]
     pub fn may_hold(&self, term: Term, span: Span) -> bool {
-        let own = self.cover().span();
+        let own = self.coverage().span();
         // Backfilled postings are of events that came before the run.
         let own = if term.is_backfilled() { Span::up_to(own.until) } else { own };
-        !span.within(own).is_empty() && self.about.filter.may_hold(term)
+        !span.within(own).is_empty() && self.footer.filter.may_hold(term)
     }
 
     fn page(&self, number: usize) -> Result<Bytes> {
@@ -125,10 +125,15 @@ impl Run {
     }
 
     /// Adds the term's entries, a page at a time, until there are enough.
-    pub fn read(&self, term: Term, found: &mut Found<'_>, deadline: Deadline) -> Result<()> {
-        let page_of = |position| self.about.ends.partition_point(|end| *end < (term, position));
+    pub fn read(
+        &self,
+        term: Term,
+        found: &mut PostingCollector<'_>,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let page_of = |position| self.footer.ends.partition_point(|end| *end < (term, position));
         let numbers = page_of(found.span.after.next())
-            ..self.about.ends.len().min(page_of(found.span.until) + 1);
+            ..self.footer.ends.len().min(page_of(found.span.until) + 1);
         let numbers =
             if found.backwards { Either::Left(numbers.rev()) } else { Either::Right(numbers) };
         for number in numbers {
@@ -149,7 +154,7 @@ impl Run {
         let split = |page: Bytes| {
             lists(&page).map(|(term, list)| (term, page.slice_ref(list))).collect::<Vec<_>>()
         };
-        (0..self.about.ends.len()).map(move |number| self.page(number).map(split)).flatten_ok()
+        (0..self.footer.ends.len()).map(move |number| self.page(number).map(split)).flatten_ok()
     }
 }
 
@@ -178,34 +183,34 @@ pub fn entries(list: &[u8]) -> impl Iterator<Item = (Posting, &[u8])> {
 }
 
 /// Takes a key and its value.
-type Write<'a> = dyn FnMut(&[u8], &[u8]) -> Result<()> + 'a;
+type PutEntry<'a> = dyn FnMut(&[u8], &[u8]) -> Result<()> + 'a;
 
 /// Takes entries in the order of their terms, and then of their positions.
-pub struct Builder<'a> {
-    write: &'a mut Write<'a>,
-    about: About,
+pub struct RunBuilder<'a> {
+    write: &'a mut PutEntry<'a>,
+    footer: RunFooter,
     page: Vec<u8>,
     page_end: (Term, Position),
     term: Option<Term>,
     list: Vec<u8>,
 }
 
-impl Builder<'_> {
+impl RunBuilder<'_> {
     /// Writes a run of at most this many terms into an empty keyspace, whole or not at all.
     pub(super) fn build(
         pages: Keyspace,
-        cover: Cover,
+        coverage: Coverage,
         terms: usize,
-        fill: impl FnOnce(&mut Builder<'_>) -> Result<()>,
+        fill: impl FnOnce(&mut RunBuilder<'_>) -> Result<()>,
     ) -> Result<Run> {
         let mut tables = pages.start_ingestion()?;
-        let mut builder = Builder {
+        let mut builder = RunBuilder {
             write: &mut |key, value| Ok(tables.write(key, value)?),
-            about: About {
-                cover,
+            footer: RunFooter {
+                coverage,
                 terms: 0,
                 ends: Vec::new(),
-                filter: Filter::with_room_for(terms),
+                filter: BloomFilter::with_room_for(terms),
             },
             page: Vec::new(),
             page_end: (Term(0), Position::ZERO),
@@ -215,12 +220,12 @@ impl Builder<'_> {
         fill(&mut builder)?;
         builder.end_list(Position::MAX)?;
         builder.end_page()?;
-        let mut about = builder.about;
-        about.filter.shrink_to(about.terms);
-        about.ends.shrink_to_fit();
-        tables.write(ABOUT, &*to_bytes(&about))?;
+        let mut footer = builder.footer;
+        footer.filter.shrink_to(footer.terms);
+        footer.ends.shrink_to_fit();
+        tables.write(FOOTER_KEY, &*to_bytes(&footer))?;
         tables.finish()?;
-        Ok(Run::new(pages, about))
+        Ok(Run::new(pages, footer))
     }
 
     #[inline]
@@ -242,8 +247,8 @@ impl Builder<'_> {
         if self.term != Some(term) {
             self.end_list(Position::MAX)?;
             self.term = Some(term);
-            self.about.filter.add(term);
-            self.about.terms += 1;
+            self.footer.filter.add(term);
+            self.footer.terms += 1;
         } else if self.list.len() >= LIST_BYTES[usize::from(!copy.is_empty())] {
             self.end_list(next.position().previous())?;
             self.end_page()?;
@@ -264,8 +269,8 @@ impl Builder<'_> {
 
     fn end_page(&mut self) -> Result<()> {
         if !self.page.is_empty() {
-            (self.write)(&(self.about.ends.len() as u32).to_be_bytes(), &self.page)?;
-            self.about.ends.push(self.page_end);
+            (self.write)(&(self.footer.ends.len() as u32).to_be_bytes(), &self.page)?;
+            self.footer.ends.push(self.page_end);
             self.page.clear();
         }
         Ok(())

@@ -12,11 +12,11 @@ use crate::event::shape::{Mismatch, Probe, Shape};
 use crate::event::{Appendable, Body, Declared, EventType, Source, Types};
 use crate::raw::record::{from_bytes, to_bytes};
 use crate::raw::{self, Position, Tags};
-use crate::store::{Key, Range, Space, Store};
+use crate::store::{Range, Space, StateKey, Store};
 
 /// What is known of one stored version of an event type.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct CatalogueEntry {
     pub name: CompactString,
     pub version: u32,
     pub shape: Shape,
@@ -42,17 +42,17 @@ pub(crate) struct Witness {
 
 #[derive(Debug, Default)]
 pub(crate) struct Catalogue {
-    entries: HashMap<(CompactString, u32), Entry>,
+    entries: HashMap<(CompactString, u32), CatalogueEntry>,
 }
 
-impl Entry {
+impl CatalogueEntry {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let entry: Self = from_bytes(bytes)?;
         let malformed = || Error::Damaged("a shape in the catalogue is malformed".into());
         entry.shape.is_sound().then_some(entry).ok_or_else(malformed)
     }
 
-    pub fn to_state(&self) -> (Key, Bytes) {
+    pub fn to_state(&self) -> (StateKey, Bytes) {
         (Space::Catalogue.key().part(&self.name).number(self.version.into()), to_bytes(self))
     }
 
@@ -87,22 +87,25 @@ impl Catalogue {
         let entries = store.range(Range::prefix(Space::Catalogue.key())).await?;
         let mut catalogue = Self::default();
         catalogue.extend(
-            entries.iter().map(|(_, bytes)| Entry::from_bytes(bytes)).collect::<Result<_>>()?,
+            entries
+                .iter()
+                .map(|(_, bytes)| CatalogueEntry::from_bytes(bytes))
+                .collect::<Result<_>>()?,
         );
         Ok(catalogue)
     }
 
-    pub fn extend(&mut self, entries: Vec<Entry>) {
+    pub fn extend(&mut self, entries: Vec<CatalogueEntry>) {
         self.entries
             .extend(entries.into_iter().map(|entry| ((entry.name.clone(), entry.version), entry)));
     }
 
-    pub fn get(&self, name: &str, version: u32) -> Option<&Entry> {
+    pub fn get(&self, name: &str, version: u32) -> Option<&CatalogueEntry> {
         self.entries.get(&(name.into(), version))
     }
 
     /// By name, then by version.
-    pub fn entries(&mut self) -> Vec<&mut Entry> {
+    pub fn entries(&mut self) -> Vec<&mut CatalogueEntry> {
         let mut entries: Vec<_> = self.entries.values_mut().collect();
         entries.sort_by(|a, b| (&a.name, a.version).cmp(&(&b.name, b.version)));
         entries
@@ -116,7 +119,7 @@ impl Catalogue {
         types: &Types,
         event: &dyn Appendable,
         position: Position,
-        grown: &mut Vec<Entry>,
+        grown: &mut Vec<CatalogueEntry>,
     ) -> Result<raw::Event> {
         let Some(label) = event.typed() else { return self.admit_raw(types, event, grown) };
         let Declared { ty, .. } = types.require(label)?;
@@ -133,7 +136,7 @@ impl Catalogue {
         event.trace(&mut shape).map_err(unstorable)?;
         let encoded = event.to_raw().map_err(unstorable)?;
         encoded.check()?;
-        let is_news = |entry: &Entry| {
+        let is_news = |entry: &CatalogueEntry| {
             entry.gains_tags
                 || !entry.has_seen_keys(&encoded.tags)
                 || (label.retracts.is_some() && !entry.has_retractions)
@@ -151,10 +154,16 @@ impl Catalogue {
             )));
         }
         let shape = shape.into_owned();
-        let new =
-            || Entry { name: encoded.name.clone(), version: label.version, ..Entry::default() };
-        let mut entry =
-            Entry { shape, tag_sources: ty.tag_sources(), ..known.map_or_else(new, Entry::clone) };
+        let new = || CatalogueEntry {
+            name: encoded.name.clone(),
+            version: label.version,
+            ..CatalogueEntry::default()
+        };
+        let mut entry = CatalogueEntry {
+            shape,
+            tag_sources: ty.tag_sources(),
+            ..known.map_or_else(new, CatalogueEntry::clone)
+        };
         if std::mem::take(&mut entry.gains_tags) {
             entry.tagged_since = position;
         }
@@ -175,7 +184,7 @@ impl Catalogue {
         &self,
         types: &Types,
         event: &dyn Appendable,
-        grown: &mut Vec<Entry>,
+        grown: &mut Vec<CatalogueEntry>,
     ) -> Result<raw::Event> {
         let event = event.to_raw().map_err(|cause| Error::Invalid(cause.to_string()))?;
         let raw::Event { name, version, .. } = &event;
@@ -195,7 +204,11 @@ impl Catalogue {
             )));
         }
         if is_new {
-            grown.push(Entry { name: name.clone(), version: *version, ..Entry::default() });
+            grown.push(CatalogueEntry {
+                name: name.clone(),
+                version: *version,
+                ..CatalogueEntry::default()
+            });
         }
         Ok(event)
     }

@@ -13,14 +13,15 @@ use tokio::sync::{Mutex, mpsc, watch};
 
 use super::Models;
 use super::cache::{Cache, SlotId};
-use super::desk::Settings;
 use super::fold::Fold;
+use super::handle::Settings;
 use super::idempotency::{Keys, Success, unchecked};
 use super::job::{Job, Outcome};
 use super::query::{Asked, Attempt};
 use crate::clock::Clock;
 use crate::error::{Error, Result, guarded};
-use crate::log::{Catalogue, Entry, Log};
+use crate::evolution::{Catalogue, CatalogueEntry};
+use crate::log::Log;
 use crate::raw::{Head, Position, Query, Span};
 use crate::store::{Commit, CommitError, Turn};
 use crate::worker::Worker;
@@ -211,7 +212,8 @@ impl Consistency {
 
     async fn load_catalogue(&mut self) -> Result<()> {
         let revision = self.log.store.catalogue_revision();
-        (self.catalogue, self.revision) = (self.log.catalogue().await?, revision);
+        self.catalogue = self.log.catalogue().await?;
+        self.revision = revision;
         Ok(())
     }
 
@@ -294,7 +296,7 @@ impl Consistency {
             }
             batch.bytes += encoded.records.iter().map(|record| record.bytes.len()).sum::<usize>();
             batch.commit.records.extend(encoded.records);
-            batch.commit.state.extend(encoded.grown.iter().map(Entry::to_state));
+            batch.commit.state.extend(encoded.grown.iter().map(CatalogueEntry::to_state));
             self.catalogue.extend(encoded.grown);
             if let Some(claim) = &job.claim {
                 self.keys.store(claim, success, &mut batch.commit);
@@ -307,7 +309,8 @@ impl Consistency {
     /// they may rest on events of this batch or an earlier one.
     async fn commit(&mut self, turn: Box<dyn Turn>, Batch { commit, outcomes, .. }: Batch) {
         let mut durable = turn.commit(Commit { callers: outcomes.len(), ..commit }).await;
-        let (on_durable, log) = (self.keys.on_durable(), self.log.clone());
+        let on_durable = self.keys.on_durable();
+        let log = self.log.clone();
         let answer = move |result: &Result<(), CommitError>| {
             if result.is_ok() {
                 on_durable();
@@ -334,8 +337,10 @@ impl Consistency {
     /// Starts the loads that a job lacks, and pins all its models until it has run. True if there
     /// was nothing to wait for: the job is then back at the front.
     fn park(&mut self, mut job: Box<Job>, asked: Asked) -> bool {
-        let (waiter, earlier_pins) = (self.waiting.vacant_key(), std::mem::take(&mut job.pins));
-        let (mut loads, mut failure) = (0, None);
+        let waiter = self.waiting.vacant_key();
+        let earlier_pins = std::mem::take(&mut job.pins);
+        let mut loads = 0;
+        let mut failure = None;
         job.pins.extend(asked.found);
         for (key, fold) in asked.wanted {
             match self.cache.load(&key, fold, self.tip.position, waiter) {

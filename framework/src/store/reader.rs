@@ -27,7 +27,7 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn scan(store: Arc<dyn Store>, scan: Scan) -> Self {
+    pub fn scan(store: Arc<dyn Store>, scan: Scan) -> Self {
         let scan = Scan { whole_appends: true, ..scan };
         Self {
             store,
@@ -53,7 +53,8 @@ impl Reader {
     /// Starts with a page of this size, for a caller that may stop early. Pages can then end inside
     /// an append.
     pub fn expecting(mut self, records: usize) -> Self {
-        (self.scan.limit, self.scan.whole_appends) = (records.clamp(1, self.largest), false);
+        self.scan.limit = records.clamp(1, self.largest);
+        self.scan.whole_appends = false;
         self
     }
 
@@ -87,7 +88,8 @@ impl Reader {
         }
         let most = fitting(&records);
         let is_largest = self.largest == Scan::PAGE_RECORDS && self.scan.limit >= most / 2;
-        (self.scan.span, self.scan.is_long) = (rest, true);
+        self.scan.span = rest;
+        self.scan.is_long = true;
         self.scan.limit = (self.scan.limit * 8).min(self.largest).min(most);
         if is_largest && !rest.is_empty() {
             // One poll hands the read to another thread. A task of its own would wait for this one's.
@@ -99,7 +101,8 @@ impl Reader {
 
     /// Reads the next page. Forwards, it goes on to the end of the append that it stops in.
     fn read(&self) -> impl Future<Output = Result<Page>> + use<> {
-        let (store, scan) = (self.store.clone(), self.scan.clone());
+        let store = self.store.clone();
+        let scan = self.scan.clone();
         let near = scan.span.first(self.horizon, scan.backwards);
         async move {
             let mut page = store.read(Scan { span: near, ..scan.clone() }).await?;

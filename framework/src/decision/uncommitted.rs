@@ -7,14 +7,14 @@ use crate::raw::{Position, Query, Stored};
 
 /// The events that the cache has seen and that are not durable yet, so no load can read them.
 #[derive(Default)]
-pub(super) struct Tail {
+pub(super) struct Uncommitted {
     records: VecDeque<Stored>,
     /// Each route that one of them took, and beside it that record's position.
     routes: VecDeque<Route>,
     positions: VecDeque<Position>,
 }
 
-impl Tail {
+impl Uncommitted {
     #[inline]
     pub fn push(&mut self, stored: &Stored, routes: &[Route]) {
         self.records.push_back(stored.clone());

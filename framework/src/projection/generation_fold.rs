@@ -8,14 +8,15 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::sync::RwLock;
 
-use super::header::{self, Failure, Generation, Layout};
+use super::manifest::{self, Failure, Generation, Layout};
 use super::rows::{self, Row, Rows};
 use super::{Projection, Skipped};
 use crate::error::{Error, Result, guarded};
-use crate::log::{Log, Reader};
+use crate::log::Log;
 use crate::raw::record::to_bytes;
 use crate::raw::{Position, Query, Span, Stored};
-use crate::store::{Batch, Key};
+use crate::store::Reader;
+use crate::store::{StateBatch, StateKey};
 
 /// The memory for states that are stored, and again for changes that are not stored yet.
 const BUDGET: usize = 16 << 20;
@@ -39,17 +40,17 @@ fn failed_at(position: Position) -> impl Fn(Error) -> Halt {
 }
 
 /// What readers on this node share with the projector.
-pub(super) struct Folded<P: Projection> {
+pub(super) struct FoldedRows<P: Projection> {
     pub generation: u64,
     /// False once a step has failed part-way.
     pub is_sound: bool,
     pub rows: Rows<P>,
 }
 
-pub(super) struct Lane<P: Projection> {
-    pub folded: Arc<RwLock<Folded<P>>>,
+pub(super) struct GenerationFold<P: Projection> {
+    pub folded: Arc<RwLock<FoldedRows<P>>>,
     pub position: Position,
-    prefix: Key,
+    prefix: StateKey,
     layout: Layout,
     skipped: Vec<Position>,
     /// With the position that it ends at.
@@ -59,17 +60,18 @@ pub(super) struct Lane<P: Projection> {
     pub is_full: bool,
 }
 
-impl<P: Projection> Lane<P> {
+impl<P: Projection> GenerationFold<P> {
     pub fn new(generation: &Generation, layout: Layout) -> Self {
-        let (position, rows) = (generation.checkpoint, Rows::new(generation.witnesses == 0));
+        let position = generation.checkpoint;
+        let rows = Rows::new(generation.witnesses == 0);
         Self {
-            folded: Arc::new(RwLock::new(Folded {
+            folded: Arc::new(RwLock::new(FoldedRows {
                 generation: generation.number,
                 is_sound: true,
                 rows,
             })),
             position,
-            prefix: header::rows_prefix(P::NAME, generation.number),
+            prefix: manifest::rows_prefix(P::NAME, generation.number),
             layout,
             skipped: generation.skipped.iter().map(|Skipped { position, .. }| *position).collect(),
             reader: None,
@@ -122,7 +124,8 @@ impl<P: Projection> Lane<P> {
         query: &Query,
         page: &[Stored],
     ) -> Result<Vec<(rows::RowKey, Row<P>)>, Halt> {
-        let (folded, mut missing) = (self.folded.read().await, HashMap::default());
+        let folded = self.folded.read().await;
+        let mut missing = HashMap::default();
         // An event that fails here fails again when it is stepped, after those before it.
         let _ = page
             .iter()
@@ -159,9 +162,10 @@ impl<P: Projection> Lane<P> {
     pub async fn write(
         &mut self,
         generation: &mut Generation,
-        batch: &mut Batch,
+        batch: &mut StateBatch,
     ) -> Result<Vec<usize>, Halt> {
-        let (folded, mut sizes) = (self.folded.read().await, Vec::new());
+        let folded = self.folded.read().await;
+        let mut sizes = Vec::new();
         for key in &folded.rows.dirty {
             let Row { key: typed, state, last, .. } = &folded.rows.rows[key];
             let bytes = guarded(|| self.layout.encode(last.position(), typed, state))
@@ -180,7 +184,7 @@ impl<P: Projection> Lane<P> {
         Ok(sizes)
     }
 
-    /// Notes that what [`Lane::write`] gave has been stored, and frees memory if need be.
+    /// Notes that what [`GenerationFold::write`] gave has been stored, and frees memory if need be.
     pub async fn written(&mut self, sizes: Vec<usize>) {
         /// These few stay however large they are, since reading them back would cost as much.
         const KEPT: usize = 16;
@@ -199,7 +203,8 @@ impl<P: Projection> Lane<P> {
         if self.weight > BUDGET && rows.rows.len() > KEPT {
             let keeps_recent = recent <= BUDGET / 2 || dirty.len() <= KEPT;
             rows.rows.retain(|_, row| row.is_dirty && keeps_recent);
-            (rows.is_whole, self.weight) = (false, if keeps_recent { recent } else { 0 });
+            rows.is_whole = false;
+            self.weight = if keeps_recent { recent } else { 0 };
         }
         dirty.iter().for_each(|key| {
             rows.rows.get_mut(key).into_iter().for_each(|row| row.is_dirty = false);

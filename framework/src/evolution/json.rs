@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{Catalogue, Log};
+use super::Catalogue;
 use crate::error::{Error, Result};
-use crate::raw::{self, Known, Position, Stored, Tag};
+use crate::raw::{self, Stored, Tag};
 
 impl Catalogue {
     pub fn json(&self, stored: &Stored) -> Result<Value> {
-        let (position, record) = (stored.position, stored.record()?);
+        let position = stored.position;
+        let record = stored.record()?;
         let unreadable = |problem: String| Error::Unreadable { position, problem };
         let data = match self.get(&record.name(), record.version) {
             // Nothing is known of a raw payload. Text is shown as text, and all else as bytes.
@@ -34,14 +35,5 @@ impl Catalogue {
             "causation_id": recorded.causation_id(),
             "data": data,
         }))
-    }
-}
-
-impl Log {
-    pub async fn json(&self, position: Position) -> Result<Value> {
-        if self.resolve(Known::Position(position)).await? == Position::ZERO {
-            return Err(Error::Invalid("positions start at 1".into()));
-        }
-        Catalogue::load(&*self.store).await?.json(&self.store.record(position).await?)
     }
 }

@@ -12,27 +12,27 @@ use super::files::io_failure;
 use super::index::Run;
 use super::journal;
 use super::postings::Postings;
-use super::tables::Mark;
+use super::tables::FlushMarker;
 use crate::error::Result;
 use crate::raw::record::{from_bytes, put};
 use crate::raw::{Head, Position, Span, Stored};
-use crate::store::{Key, Term, missing};
+use crate::store::{StateKey, Term, missing};
 
 /// The weight at which a generation is written out.
 pub(super) const FULL: usize = 80 << 20;
 
 /// One group commit.
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct CommitGroup {
     pub blocks: Vec<Block>,
     /// In the order of their writing. `None` deletes.
-    pub state: Vec<(Key, Option<Bytes>)>,
+    pub state: Vec<(StateKey, Option<Bytes>)>,
     pub backfilled: Vec<(Term, Vec<Position>)>,
 }
 
 /// A group as the body of a journal frame.
 #[derive(Serialize, Deserialize)]
-struct Frame<'a> {
+struct FrameBody<'a> {
     /// The position before each block, its last, and its bytes.
     #[serde(borrow)]
     blocks: Vec<(Position, Position, &'a serde_bytes::Bytes)>,
@@ -40,7 +40,7 @@ struct Frame<'a> {
     backfilled: std::borrow::Cow<'a, [(Term, Vec<Position>)]>,
 }
 
-impl Group {
+impl CommitGroup {
     pub fn is_empty(&self) -> bool {
         self.blocks.is_empty() && self.state.is_empty() && self.backfilled.is_empty()
     }
@@ -55,7 +55,7 @@ impl Group {
             self.state.iter().map(|(key, value)| (bytes(&key.0), value.as_deref().map(bytes)));
         put(
             out,
-            &Frame {
+            &FrameBody {
                 blocks: blocks.collect(),
                 state: state.collect(),
                 backfilled: (&*self.backfilled).into(),
@@ -64,14 +64,14 @@ impl Group {
     }
 
     pub fn read(body: &Bytes) -> Result<Self> {
-        let Frame { blocks, state, backfilled } = from_bytes(body)?;
+        let FrameBody { blocks, state, backfilled } = from_bytes(body)?;
         let blocks = blocks.into_iter().map(|(after, until, bytes)| Block {
             span: Span { after, until },
             bytes: body.slice_ref(bytes),
         });
         let state = state
             .into_iter()
-            .map(|(key, value)| (Key(key.to_vec()), value.map(|value| body.slice_ref(value))));
+            .map(|(key, value)| (StateKey(key.to_vec()), value.map(|value| body.slice_ref(value))));
         Ok(Self {
             blocks: blocks.collect(),
             state: state.collect(),
@@ -80,17 +80,17 @@ impl Group {
     }
 }
 
-pub(super) struct Generation {
+pub(super) struct Memtable {
     /// They end at the head.
     records: Vec<Stored>,
     pub postings: Postings,
-    pub state: BTreeMap<Key, Option<Bytes>>,
+    pub state: BTreeMap<StateKey, Option<Bytes>>,
     pub head: Head,
     /// Grows with the memory that this takes, and with the work to rebuild it when opening.
     pub weight: usize,
 }
 
-impl Generation {
+impl Memtable {
     pub fn after(head: Head) -> Self {
         Self {
             records: Vec::new(),
@@ -101,7 +101,7 @@ impl Generation {
         }
     }
 
-    pub fn add(&mut self, group: Group) -> Result<()> {
+    pub fn add(&mut self, group: CommitGroup) -> Result<()> {
         let before = self.records.len();
         for block in group.blocks {
             if block.span.after != self.head.position {
@@ -138,13 +138,13 @@ impl Generation {
     pub fn flush(
         &self,
         Disk { data, index, directory }: &Disk,
-        after: Mark,
-    ) -> Result<(Mark, Arc<Run>)> {
+        after: FlushMarker,
+    ) -> Result<(FlushMarker, Arc<Run>)> {
         let mut tables = data.log.start_ingestion()?;
         Block::entries(&self.records).try_for_each(|(key, value)| tables.write(key, value))?;
         tables.finish()?;
-        let mark = Mark { journal: after.journal + 1, head: self.head };
-        let run = index.add(after.reach(), mark.reach(), &self.postings)?;
+        let mark = FlushMarker { journal: after.journal + 1, head: self.head };
+        let run = index.add(after.watermark(), mark.watermark(), &self.postings)?;
         // This mark is the one that counts, so it comes last.
         mark.ingest(
             &data.state,

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_postgres::{Client, Row};
 
-use super::link::Attempt;
+use super::connections::TryResult;
 use super::search::checksum;
 use crate::error::{Error, Result};
 use crate::raw::{Head, Position, Stored};
@@ -25,7 +25,7 @@ pub(super) const ADVANCE: &str = "
     ), epoch
     FROM meta LEFT JOIN (SELECT * FROM events ORDER BY position DESC LIMIT 1) last ON true";
 
-pub(super) struct Seen {
+pub(super) struct HeadTracker {
     pub head: watch::Sender<Head>,
     pub catalogue: AtomicU64,
     /// That of the index, when the store was opened.
@@ -35,7 +35,7 @@ pub(super) struct Seen {
     stopped: OnceLock<Error>,
 }
 
-impl Default for Seen {
+impl Default for HeadTracker {
     fn default() -> Self {
         Self {
             head: watch::Sender::new(Head::EMPTY),
@@ -47,7 +47,7 @@ impl Default for Seen {
     }
 }
 
-impl Seen {
+impl HeadTracker {
     pub fn position(&self) -> Position {
         self.head.borrow().position
     }
@@ -68,7 +68,7 @@ impl Seen {
     }
 
     /// Requires a new connection's server to have the very head that this node knows.
-    pub async fn confirm(&self, client: &Client) -> Attempt<()> {
+    pub async fn confirm(&self, client: &Client) -> TryResult<()> {
         let known = *self.head.borrow();
         if known.position > Position::ZERO {
             let sql = "SELECT substring(record FOR 16) FROM events WHERE position = $1";
@@ -133,11 +133,10 @@ impl Seen {
     /// Answers a short scan near the head with every record in it: the matcher sorts them out.
     pub fn page(&self, scan: &Scan) -> Option<Page> {
         const SHORT: u64 = 2048;
-        let ((recent, _), span) = (&*self.recent.lock(), scan.span);
-        let (first, count) = (
-            span.after.next().0.checked_sub(recent.front()?.position.0)?,
-            span.until.0.checked_sub(span.after.0)?,
-        );
+        let (recent, _) = &*self.recent.lock();
+        let span = scan.span;
+        let first = span.after.next().0.checked_sub(recent.front()?.position.0)?;
+        let count = span.until.0.checked_sub(span.after.0)?;
         if recent.back()?.position < span.until || (scan.clauses.is_some() && count > SHORT) {
             return None;
         }

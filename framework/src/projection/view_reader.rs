@@ -10,29 +10,29 @@ use parking_lot::Mutex;
 use tokio::sync::{RwLock, watch};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::header::{self, Generation, Header, Layout};
-use super::lane::Folded;
-use super::projector::Actor;
+use super::generation_fold::FoldedRows;
+use super::manifest::{self, Generation, Layout, Manifest};
+use super::projector::ProjectorActor;
 use super::{Projection, rows};
 use crate::error::{Error, Result, guarded};
 use crate::event::{EventSet, Selection, canonical};
 use crate::log::Log;
 use crate::raw::record::from_bytes;
 use crate::raw::{Position, Query};
-use crate::store::{Document, Key, Range};
-use crate::worker::{Poke, Recipe, check_name};
+use crate::store::{Document, Range, StateKey};
+use crate::worker::{ChangeSignal, ChildSpec, check_name};
 
 /// Where readers find the states.
-pub(super) enum Source<P: Projection> {
+pub(super) enum RowSource<P: Projection> {
     /// The projector is about to say.
     Nowhere,
     /// With how far it had come when it was published.
-    Memory(Arc<RwLock<Folded<P>>>, Position),
+    Memory(Arc<RwLock<FoldedRows<P>>>, Position),
     Store,
     Failed(Error),
 }
 
-impl<P: Projection> Clone for Source<P> {
+impl<P: Projection> Clone for RowSource<P> {
     fn clone(&self) -> Self {
         match self {
             Self::Nowhere => Self::Nowhere,
@@ -53,12 +53,12 @@ pub(crate) struct Wait {
 /// Changes whenever a state may have: its generation, and the position of its last event.
 pub(crate) type Stamp = (u64, Position);
 
-pub(crate) struct Served<P: Projection> {
+pub(crate) struct ViewReader<P: Projection> {
     pub(super) log: Arc<Log>,
     pub(super) query: Query,
     pub(super) fingerprint: u128,
-    pub(super) poked: Poke,
-    source: watch::Sender<Source<P>>,
+    pub(super) changed_signal: ChangeSignal,
+    source: watch::Sender<RowSource<P>>,
     /// As much as readers may have seen, in this run or an earlier one. No view goes back from it.
     floor: AtomicU64,
     /// The last generation and witness count whose layout was checked, and whether it fits.
@@ -66,55 +66,61 @@ pub(crate) struct Served<P: Projection> {
 }
 
 /// A projection whose type is known only at run time.
-pub(crate) trait Registered: Any + Send + Sync {
+pub(crate) trait RegisteredProjection: Any + Send + Sync {
     fn name(&self) -> &'static str;
 
     /// Makes the projector look at its header.
-    fn poke(&self);
+    fn signal_change(&self);
 
     /// How far it is in this node's memory.
     fn position(&self) -> Option<Position>;
 }
 
-impl<P: Projection> Registered for Served<P> {
+impl<P: Projection> RegisteredProjection for ViewReader<P> {
     fn name(&self) -> &'static str {
         P::NAME
     }
 
-    fn poke(&self) {
-        self.poked.set();
+    fn signal_change(&self) {
+        self.changed_signal.set();
     }
 
     fn position(&self) -> Option<Position> {
-        if let Source::Memory(_, position) = *self.source.borrow() { Some(position) } else { None }
+        if let RowSource::Memory(_, position) = *self.source.borrow() {
+            Some(position)
+        } else {
+            None
+        }
     }
 }
 
-impl<P: Projection> Served<P> {
-    pub fn start(log: &Arc<Log>) -> Result<(Arc<dyn Registered>, Recipe)> {
+impl<P: Projection> ViewReader<P> {
+    pub fn start(log: &Arc<Log>) -> Result<(Arc<dyn RegisteredProjection>, ChildSpec)> {
         check_name(P::NAME)?;
         let query = Selection::<P::Event>::typed(P::query()).checked(&log.types)?.query;
         let fingerprint = canonical::digest(&(
             P::VERSION,
             log.fingerprint(&query, &EventSet::of::<P::Event>())?,
         ))?;
-        let served = Arc::new(Self {
+        let view_reader = Arc::new(Self {
             log: log.clone(),
             query,
             fingerprint,
-            poked: Poke::default(),
-            source: watch::Sender::new(Source::Nowhere),
+            changed_signal: ChangeSignal::default(),
+            source: watch::Sender::new(RowSource::Nowhere),
             floor: log.store.watch().borrow().position.0.into(),
             checked: Mutex::default(),
         });
         Ok((
-            served.clone(),
-            Recipe::new(format!("projection `{}`", P::NAME), move || Actor::new(served.clone())),
+            view_reader.clone(),
+            ChildSpec::new(format!("projection `{}`", P::NAME), move || {
+                ProjectorActor::new(view_reader.clone())
+            }),
         ))
     }
 
-    pub(super) fn publish(&self, source: Source<P>) {
-        if let Source::Memory(_, position) = source {
+    pub(super) fn publish(&self, source: RowSource<P>) {
+        if let RowSource::Memory(_, position) = source {
             self.floor.fetch_max(position.0, Ordering::Relaxed);
         }
         self.source.send_replace(source);
@@ -132,14 +138,14 @@ impl<P: Projection> Served<P> {
     }
 
     /// The stored live generation, if it can be read and has come far enough.
-    async fn usable(&self, header: &Header, position: Position) -> Result<Option<u64>> {
-        header.check(P::NAME)?;
+    async fn usable(&self, manifest: &Manifest, position: Position) -> Result<Option<u64>> {
+        manifest.check(P::NAME)?;
         // A reader who waits for a position wants its effect, which older code may have left out.
         let is_enough = |live: &&Generation| {
             let is_older = live.fingerprint != self.fingerprint && live.version <= P::VERSION;
             live.checkpoint >= position && (position == Position::ZERO || !is_older)
         };
-        let Some(live) = header.live.as_ref().filter(is_enough) else {
+        let Some(live) = manifest.live.as_ref().filter(is_enough) else {
             return Ok(None);
         };
         let revision = (live.number, live.witnesses);
@@ -152,19 +158,20 @@ impl<P: Projection> Served<P> {
         Ok(fits.then_some(live.number))
     }
 
-    async fn header(&self) -> Result<Header> {
-        Ok(Document::load(&*self.log.store, Header::key(P::NAME)).await?.value)
+    async fn manifest(&self) -> Result<Manifest> {
+        Ok(Document::load(&*self.log.store, Manifest::key(P::NAME)).await?.value)
     }
 
     /// Waits until something may have changed. The projector says so, on any node; but one who
     /// waits for another node's progress does better to look often.
     async fn changed(
         &self,
-        sources: &mut watch::Receiver<Source<P>>,
+        sources: &mut watch::Receiver<RowSource<P>>,
         is_urgent: bool,
     ) -> Result<()> {
-        let is_remote =
-            is_urgent && self.log.store.is_shared() && matches!(*sources.borrow(), Source::Store);
+        let is_remote = is_urgent
+            && self.log.store.is_shared()
+            && matches!(*sources.borrow(), RowSource::Store);
         tokio::select! {
             _ = sources.changed() => Ok(()),
             () = sleep(Duration::from_millis(5)), if is_remote => Ok(()),
@@ -174,16 +181,18 @@ impl<P: Projection> Served<P> {
 
     /// Waits until `read` gives something. It gets the generation to read and, on the projector's
     /// node, what is newer in memory; stored rows count only if that generation is still live.
-    async fn serve<R: Read<P>>(&self, wait: Wait, read: &mut R) -> Result<R::Output> {
+    async fn serve<R: ViewRead<P>>(&self, wait: Wait, read: &mut R) -> Result<R::Output> {
         const FOR_EVER: Duration = Duration::from_secs(1 << 30);
-        let (mut sources, deadline) =
-            (self.source.subscribe(), Instant::now() + wait.timeout.min(FOR_EVER));
+        let mut sources = self.source.subscribe();
+        let deadline = Instant::now() + wait.timeout.min(FOR_EVER);
         loop {
             let source = sources.borrow_and_update().clone();
             let result = match source {
                 _ if self.log.closed.is_cancelled() => return Err(Error::Closed),
-                Source::Failed(error) => return Err(error),
-                Source::Memory(folded, position) if position >= wait.position.max(self.floor()) => {
+                RowSource::Failed(error) => return Err(error),
+                RowSource::Memory(folded, position)
+                    if position >= wait.position.max(self.floor()) =>
+                {
                     let Ok(folded) = timeout_at(deadline, folded.read()).await else { break };
                     if folded.is_sound {
                         read.read(self, folded.generation, Some(&folded), Position::ZERO).await?
@@ -191,8 +200,11 @@ impl<P: Projection> Served<P> {
                         None
                     }
                 }
-                Source::Memory(..) | Source::Nowhere => None,
-                Source::Store => match self.usable(&self.header().await?, wait.position).await? {
+                RowSource::Memory(..) | RowSource::Nowhere => None,
+                RowSource::Store => match self
+                    .usable(&self.manifest().await?, wait.position)
+                    .await?
+                {
                     Some(generation) => read.read(self, generation, None, wait.position).await?,
                     None => None,
                 },
@@ -209,14 +221,15 @@ impl<P: Projection> Served<P> {
     }
 
     async fn too_late(&self, wait: Wait) -> Result<Error> {
-        let (header, name, head) =
-            (self.header().await?, P::NAME.to_owned(), self.log.head().await?);
-        header.check(P::NAME)?;
-        let current = header
+        let manifest = self.manifest().await?;
+        let name = P::NAME.to_owned();
+        let head = self.log.head().await?;
+        manifest.check(P::NAME)?;
+        let current = manifest
             .live
             .filter(|live| live.fingerprint == self.fingerprint)
             .map(|live| live.checkpoint);
-        Ok(match (self.position(), current, header.next) {
+        Ok(match (self.position(), current, manifest.next) {
             (Some(position), ..) | (_, Some(position), None) => {
                 Error::TimedOut { name, position, wanted: wait.position.max(self.floor()) }
             }
@@ -258,15 +271,15 @@ impl<P: Projection> Served<P> {
     }
 }
 
-trait Read<P: Projection>: Send {
+trait ViewRead<P: Projection>: Send {
     type Output: Send;
 
     /// `None` if the generation is not, or no longer, what the store serves at `position`.
     fn read(
         &mut self,
-        served: &Served<P>,
+        view_reader: &ViewReader<P>,
         generation: u64,
-        memory: Option<&Folded<P>>,
+        memory: Option<&FoldedRows<P>>,
         position: Position,
     ) -> impl Future<Output = Result<Option<Self::Output>>> + Send;
 }
@@ -277,17 +290,18 @@ struct Get<'a, F> {
     look: &'a mut F,
 }
 
-impl<P: Projection, T: Send, F: FnMut(&P) -> T + Send> Read<P> for Get<'_, F> {
+impl<P: Projection, T: Send, F: FnMut(&P) -> T + Send> ViewRead<P> for Get<'_, F> {
     type Output = Option<(Stamp, T)>;
 
     async fn read(
         &mut self,
-        served: &Served<P>,
+        view_reader: &ViewReader<P>,
         generation: u64,
-        memory: Option<&Folded<P>>,
+        memory: Option<&FoldedRows<P>>,
         position: Position,
     ) -> Result<Option<Self::Output>> {
-        let (key, unless) = (self.key, self.unless);
+        let key = self.key;
+        let unless = self.unless;
         let mut look = |changed, state: &P| {
             let stamp = (generation, changed);
             guarded(|| Ok(Some((unless != Some(stamp)).then(|| (stamp, (self.look)(state))))))
@@ -298,10 +312,10 @@ impl<P: Projection, T: Send, F: FnMut(&P) -> T + Send> Read<P> for Get<'_, F> {
         let mut stored = None;
         if !memory.is_some_and(|folded| folded.rows.is_whole) {
             let keys =
-                vec![Header::key(P::NAME), header::rows_prefix(P::NAME, generation).bytes(key)];
-            let mut values = served.log.store.get(keys).await?.into_iter();
-            let header = Document::new(Header::key(P::NAME), values.next().flatten())?.value;
-            if served.usable(&header, position).await? != Some(generation) {
+                vec![Manifest::key(P::NAME), manifest::rows_prefix(P::NAME, generation).bytes(key)];
+            let mut values = view_reader.log.store.get(keys).await?.into_iter();
+            let manifest = Document::new(Manifest::key(P::NAME), values.next().flatten())?.value;
+            if view_reader.usable(&manifest, position).await? != Some(generation) {
                 return Ok(None);
             }
             stored = values.next().flatten();
@@ -319,19 +333,19 @@ struct List<'a> {
     limit: usize,
 }
 
-impl<P: Projection> Read<P> for List<'_> {
+impl<P: Projection> ViewRead<P> for List<'_> {
     type Output = Vec<(P::Key, P)>;
 
     async fn read(
         &mut self,
-        served: &Served<P>,
+        view_reader: &ViewReader<P>,
         generation: u64,
-        memory: Option<&Folded<P>>,
+        memory: Option<&FoldedRows<P>>,
         position: Position,
     ) -> Result<Option<Self::Output>> {
-        let base = header::rows_prefix(P::NAME, generation);
-        let from: Key = base.clone().bytes(self.from.max(self.prefix));
-        let stored = served
+        let base = manifest::rows_prefix(P::NAME, generation);
+        let from: StateKey = base.clone().bytes(self.from.max(self.prefix));
+        let stored = view_reader
             .log
             .store
             .range(Range {
@@ -340,10 +354,10 @@ impl<P: Projection> Read<P> for List<'_> {
                 ..Range::prefix(base.clone().bytes(self.prefix))
             })
             .await?;
-        let header = served.header().await?;
+        let manifest = view_reader.manifest().await?;
         // Memory goes with the stored rows only while nobody else writes them.
-        let is_ours = memory.is_none() || header.owner == Some(served.log.node.id);
-        if !is_ours || served.usable(&header, position).await? != Some(generation) {
+        let is_ours = memory.is_none() || manifest.owner == Some(view_reader.log.node.id);
+        if !is_ours || view_reader.usable(&manifest, position).await? != Some(generation) {
             return Ok(None);
         }
         let mut found: BTreeMap<_, _> =

@@ -31,9 +31,9 @@ impl Deadline {
 }
 
 /// When the slow tries so far will have been made up for.
-pub(super) struct Haste(Mutex<Instant>);
+pub(super) struct InlineReadBudget(Mutex<Instant>);
 
-impl Haste {
+impl InlineReadBudget {
     pub fn new() -> Self {
         Self(Mutex::new(Instant::now()))
     }
@@ -44,7 +44,8 @@ impl Haste {
         if start + WINDOW < *self.0.lock() {
             return None;
         }
-        let (result, elapsed) = (read(Deadline(Some(start + PATIENCE))), start.elapsed());
+        let result = read(Deadline(Some(start + PATIENCE)));
+        let elapsed = start.elapsed();
         if elapsed > PATIENCE {
             let mut even = self.0.lock();
             *even = start.max(*even) + SHARE * elapsed;

@@ -1,6 +1,6 @@
 //! Holding the running code against the catalogue.
 
-use super::catalogue::{Catalogue, Entry, read_back};
+use super::catalogue::{Catalogue, CatalogueEntry, read_back};
 use crate::error::{Error, Result, guarded};
 use crate::event::shape::type_name;
 use crate::event::{Declared, EventType, Types};
@@ -12,7 +12,7 @@ impl Catalogue {
     /// Refuses code that would misread or overlook stored events, and notes which types have
     /// gained tags.
     pub fn check(&mut self, types: &Types) -> Result<()> {
-        let check = |entry: &mut Entry| match types.get(&entry.name, entry.version) {
+        let check = |entry: &mut CatalogueEntry| match types.get(&entry.name, entry.version) {
             Some(declared) => check_declared(entry, declared, types).err(),
             None => check_undeclared(entry, types).err(),
         };
@@ -26,7 +26,7 @@ impl Catalogue {
     }
 }
 
-impl Entry {
+impl CatalogueEntry {
     /// The last position at which an event of this type may lack tags that the code gives it.
     pub fn retag_until(&self) -> Position {
         if self.gains_tags { Position::MAX } else { self.tagged_since.previous() }
@@ -35,7 +35,8 @@ impl Entry {
     /// The type as it is stored, and the upcaster that makes it into `target`.
     fn old_type_and_upcaster(&self, target: &str) -> String {
         let Self { name, version, .. } = self;
-        let (base, target) = (type_name(name), unqualified(target));
+        let base = type_name(name);
+        let target = unqualified(target);
         let types = self.shape.to_rust(&base, &format!("V{version}"), DERIVE);
         let code = format!(
             "#[derive(Event, Serialize, Deserialize)]\n#[event(name = {name:?}, version = {version})]\n\
@@ -53,8 +54,8 @@ fn newest<'a>(types: &'a Types, name: &str) -> Option<&'a EventType> {
     types.versions(name).iter().map(|declared| &declared.ty).max_by_key(|ty| ty.label.version)
 }
 
-fn check_undeclared(entry: &Entry, types: &Types) -> Result<(), String> {
-    let Entry { name, version, .. } = entry;
+fn check_undeclared(entry: &CatalogueEntry, types: &Types) -> Result<(), String> {
+    let CatalogueEntry { name, version, .. } = entry;
     Err(match newest(types, name) {
         None if *version == raw::Event::UNTYPED || types.is_ignored(name) => return Ok(()),
         Some(_) if *version == raw::Event::UNTYPED => format!(
@@ -81,10 +82,14 @@ fn check_undeclared(entry: &Entry, types: &Types) -> Result<(), String> {
     })
 }
 
-fn check_declared(entry: &mut Entry, declared: &Declared, types: &Types) -> Result<(), String> {
+fn check_declared(
+    entry: &mut CatalogueEntry,
+    declared: &Declared,
+    types: &Types,
+) -> Result<(), String> {
     let ty = &declared.ty;
     let refuse = |difference: String| {
-        let Entry { name, version, .. } = &*entry;
+        let CatalogueEntry { name, version, .. } = &*entry;
         let target = declared.upcaster.as_ref().and_then(|upcaster| upcaster.targets.first());
         let advice = match declared.upcaster {
             Some(_) => "An old version must stay as it was stored:".to_owned(),

@@ -12,8 +12,8 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::seen::Seen;
-use super::url::Address;
+use super::head_tracker::HeadTracker;
+use super::url::StoreUrl;
 use crate::error::{Error, Result};
 
 const CONNECTIONS: usize = 6;
@@ -37,7 +37,7 @@ const SESSION: &str = "
     SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
-pub(super) type Attempt<T> = Result<T, Fault>;
+pub(super) type TryResult<T> = Result<T, Fault>;
 
 pub(super) enum Fault {
     /// The connection is gone, or leads to a server that takes no writes. Another may do better.
@@ -76,7 +76,7 @@ impl From<tokio_postgres::Error> for Fault {
 }
 
 /// Gives a try up after [`SILENCE`].
-pub(super) async fn in_time<T>(attempt: impl Future<Output = Attempt<T>>) -> Attempt<T> {
+pub(super) async fn in_time<T>(attempt: impl Future<Output = TryResult<T>>) -> TryResult<T> {
     let silent =
         |_| Err(Fault::Lost(Error::store(format!("PostgreSQL has not answered for {SILENCE:?}"))));
     timeout(SILENCE, attempt).await.unwrap_or_else(silent)
@@ -86,17 +86,17 @@ pub(super) async fn query(
     client: &ClientWrapper,
     sql: &str,
     values: &[&(dyn ToSql + Sync)],
-) -> Attempt<Vec<Row>> {
+) -> TryResult<Vec<Row>> {
     Ok(client.query(&client.prepare_cached(sql).await?, values).await?)
 }
 
 /// Since when a call has been failing.
 #[derive(Default)]
-pub(super) struct Patience(Option<Instant>);
+pub(super) struct RetryClock(Option<Instant>);
 
-pub(super) struct Link {
-    pub address: Address,
-    pub seen: Arc<Seen>,
+pub(super) struct Connections {
+    pub url: StoreUrl,
+    pub heads: Arc<HeadTracker>,
     /// One for each host, and the one that last gave a connection.
     pools: Vec<Pool>,
     primary: AtomicUsize,
@@ -105,8 +105,8 @@ pub(super) struct Link {
 /// The statement cache of a connection that is ready for use holds this.
 const READY: &str = "SELECT 'ready'";
 
-impl Link {
-    pub fn new(address: Address) -> Result<Self> {
+impl Connections {
+    pub fn new(url: StoreUrl) -> Result<Self> {
         let pool = |(config, tls): &(Config, MakeRustlsConnect)| {
             let pool = Pool::builder(Manager::new(config.clone(), tls.clone()))
                 .max_size(CONNECTIONS)
@@ -114,17 +114,17 @@ impl Link {
             // The client's own time-out covers only the TCP handshake.
             pool.create_timeout(config.get_connect_timeout().copied()).build().map_err(Error::store)
         };
-        let pools = address.hosts.iter().map(pool).collect::<Result<_>>()?;
-        Ok(Self { address, seen: Arc::default(), pools, primary: AtomicUsize::new(0) })
+        let pools = url.hosts.iter().map(pool).collect::<Result<_>>()?;
+        Ok(Self { url, heads: Arc::default(), pools, primary: AtomicUsize::new(0) })
     }
 
     pub fn primary(&self) -> &(Config, MakeRustlsConnect) {
-        &self.address.hosts[self.primary.load(Ordering::Relaxed)]
+        &self.url.hosts[self.primary.load(Ordering::Relaxed)]
     }
 
-    async fn pooled(&self) -> Attempt<Object> {
-        let (first, mut failure) =
-            (self.primary.load(Ordering::Relaxed), Fault::Final(Error::Closed));
+    async fn pooled(&self) -> TryResult<Object> {
+        let first = self.primary.load(Ordering::Relaxed);
+        let mut failure = Fault::Final(Error::Closed);
         for index in (first..self.pools.len()).chain(0..first) {
             match self.pools[index].get().await {
                 Ok(client) => {
@@ -143,22 +143,22 @@ impl Link {
     }
 
     /// A connection to a server that still has all that this node has seen.
-    pub async fn connect(&self) -> Attempt<Object> {
-        self.seen.check()?;
+    pub async fn connect(&self) -> TryResult<Object> {
+        self.heads.check()?;
         let client = self.pooled().await?;
         if client.statement_cache.size() == 0 {
             client
-                .batch_execute(&format!("SET search_path = {};{SESSION}", self.address.schema))
+                .batch_execute(&format!("SET search_path = {};{SESSION}", self.url.schema))
                 .await?;
-            self.seen.confirm(&client).await?;
+            self.heads.confirm(&client).await?;
             client.prepare_cached(READY).await?;
         }
         Ok(client)
     }
 
     /// Pauses before another try, if one is worth it.
-    pub async fn bear(&self, fault: Fault, patience: &mut Patience) -> Result<()> {
-        match (fault, patience.0.get_or_insert_with(Instant::now).elapsed()) {
+    pub async fn retry(&self, fault: Fault, retry_clock: &mut RetryClock) -> Result<()> {
+        match (fault, retry_clock.0.get_or_insert_with(Instant::now).elapsed()) {
             (Fault::Lost(error), failing) if failing < PATIENCE => {
                 tracing::debug!(%error, "trying again");
                 // The idle connections lead to the same place.
@@ -172,7 +172,7 @@ impl Link {
 
     /// Runs one statement, which must be harmless to run twice.
     pub async fn query(&self, sql: &str, values: &[&(dyn ToSql + Sync)]) -> Result<Vec<Row>> {
-        let mut patience = Patience::default();
+        let mut retry_clock = RetryClock::default();
         loop {
             let mut used = None;
             match in_time(async { query(used.insert(self.connect().await?), sql, values).await })
@@ -181,7 +181,7 @@ impl Link {
                 Ok(rows) => return Ok(rows),
                 Err(fault) => {
                     drop(used.map(Object::take));
-                    self.bear(fault, &mut patience).await?;
+                    self.retry(fault, &mut retry_clock).await?;
                 }
             }
         }

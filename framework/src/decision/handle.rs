@@ -8,16 +8,16 @@ use smallvec::SmallVec;
 use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
 use tracing::field::Empty;
 
-use super::actor::{Consistency, Inbox, Message};
-use super::idempotency::{Claim, Success, unchecked};
+use super::idempotency::{IdempotencyKey, Success, unchecked};
 use super::job::{Job, Outcome, Reply, Typed};
+use super::sequencer::{Consistency, Inbox, Message};
 use super::{Context, Receipt, Task};
 use crate::clock::Clock;
 use crate::error::{Error, ExecuteError, Result, guarded};
 use crate::log::Log;
 use crate::raw::{Head, Origin, Position};
 use crate::store::CommitError;
-use crate::worker::Recipe;
+use crate::worker::ChildSpec;
 
 const ACTOR: &str = "the consistency actor";
 
@@ -38,11 +38,11 @@ impl Default for Settings {
 #[derive(Default)]
 pub(crate) struct Request {
     pub origin: Origin,
-    pub claim: Option<Box<Claim>>,
+    pub claim: Option<Box<IdempotencyKey>>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Desk {
+pub(crate) struct DecisionHandle {
     log: Arc<Log>,
     inbox: Inbox,
     /// The back-pressure: each job holds one from before it is queued until it is answered.
@@ -59,15 +59,16 @@ impl<R> From<CommitError> for ExecuteError<R> {
     }
 }
 
-impl Desk {
-    pub fn new(log: Arc<Log>, settings: Settings) -> (Self, Recipe) {
+impl DecisionHandle {
+    pub fn new(log: Arc<Log>, settings: Settings) -> (Self, ChildSpec) {
         let (inbox, messages) = mpsc::unbounded_channel();
-        let (messages, max_in_flight) = (Arc::new(Mutex::new(messages)), settings.max_in_flight);
+        let messages = Arc::new(Mutex::new(messages));
+        let max_in_flight = settings.max_in_flight;
         let permits = Arc::new(Semaphore::new(max_in_flight as usize));
-        let desk = Self { log: log.clone(), inbox: inbox.clone(), permits, max_in_flight };
+        let decisions = Self { log: log.clone(), inbox: inbox.clone(), permits, max_in_flight };
         let actor =
             move || Consistency::new(log.clone(), &settings, inbox.clone(), messages.clone());
-        (desk, Recipe::new(ACTOR, actor))
+        (decisions, ChildSpec::new(ACTOR, actor))
     }
 
     pub async fn execute<T: Task>(

@@ -8,11 +8,11 @@ use std::sync::{Arc, LazyLock};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::stale::Stale;
+use super::outdated::OutdatedType;
 use crate::error::{Error, Result};
 use crate::event::Types;
 use crate::raw::{Position, Span, Stored};
-use crate::store::{Batch, Document, Key, Space, Store};
+use crate::store::{Document, Space, StateBatch, StateKey, Store};
 
 /// Up to this many events are converted at every open. More are converted by each new executable.
 const FEW: u64 = 10_000;
@@ -62,7 +62,7 @@ impl Results {
     }
 }
 
-fn key(generation: u64) -> Key {
+fn key(generation: u64) -> StateKey {
     Space::Backfill.key().bytes("audit").number(generation)
 }
 
@@ -70,7 +70,7 @@ fn key(generation: u64) -> Key {
 pub(super) struct Auditor<'a> {
     pub store: &'a Arc<dyn Store>,
     pub types: &'a Types,
-    pub stale: &'a Stale,
+    pub outdated: &'a OutdatedType,
 }
 
 impl Auditor<'_> {
@@ -78,7 +78,8 @@ impl Auditor<'_> {
     /// code's results up to `head`.
     pub async fn generation(&self, first: u64, head: Position) -> Result<(u64, Results)> {
         loop {
-            let (mut earlier, mut next) = (Vec::new(), first);
+            let mut earlier = Vec::new();
+            let mut next = first;
             let mut unclaimed = loop {
                 let document = Document::<Audit>::load(&**self.store, key(next)).await?;
                 if !document.exists() {
@@ -93,7 +94,7 @@ impl Auditor<'_> {
                 return self.record(generation, own).await.map(|()| (generation, own));
             }
             unclaimed.value = Audit { results: own, vouched_by: own.voucher().await };
-            if unclaimed.save(&**self.store, Batch::default()).await? {
+            if unclaimed.save(&**self.store, StateBatch::default()).await? {
                 return Ok((next, own));
             }
         }
@@ -119,23 +120,23 @@ impl Auditor<'_> {
 
     /// Takes in the events that an older node has written since.
     pub async fn follow(&self, head: Position) -> Result<()> {
-        let before = *self.stale.results.lock();
+        let before = *self.outdated.results.lock();
         let mut own = before;
         self.extend(&mut own, head).await?;
         if own.events > before.events {
-            self.record(self.stale.generation, own).await?;
+            self.record(self.outdated.generation, own).await?;
         }
-        *self.stale.results.lock() = own;
+        *self.outdated.results.lock() = own;
         Ok(())
     }
 
     async fn extend(&self, own: &mut Results, until: Position) -> Result<()> {
-        let mut reader = self.stale.reader(self.store, Span { after: own.mark, until });
+        let mut reader = self.outdated.reader(self.store, Span { after: own.mark, until });
         while own.failures < FAILURES
             && let Some(page) = reader.next().await?
         {
             for stored in &page {
-                if own.failures < FAILURES && self.stale.owns(stored)? {
+                if own.failures < FAILURES && self.outdated.owns(stored)? {
                     own.add(stored, self.types)?;
                 }
             }

@@ -8,16 +8,15 @@ use parking_lot::Mutex;
 use smallvec::smallvec;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::Reader;
 use super::audit::{Auditor, Results};
-use super::catalogue::{Catalogue, Entry};
+use super::catalogue::{Catalogue, CatalogueEntry};
 use crate::error::Result;
 use crate::event::{Declared, Types, canonical};
 use crate::raw::{self, Head, Item, Origin, Position, Span, Stored};
-use crate::store::{Clause, Kinds, Scan, Store, Term};
+use crate::store::{Clause, Reader, Scan, Store, Term, TypeFilter};
 
 /// A type whose stored events need converting before they can be matched.
-pub(crate) struct Stale {
+pub(crate) struct OutdatedType {
     pub name: &'static str,
     pub version: u32,
     /// The current names that its events can turn into.
@@ -32,29 +31,32 @@ pub(crate) struct Stale {
     pub(super) results: Mutex<Results>,
 }
 
-impl Stale {
-    pub(super) async fn all(
+impl OutdatedType {
+    pub async fn all(
         store: &Arc<dyn Store>,
         types: &Types,
         catalogue: &Catalogue,
     ) -> Result<Vec<Self>> {
-        let stale = types.iter().filter(|declared| declared.stale_until() > Position::ZERO);
-        let mut stale: Vec<_> =
-            stale.map(|declared| Self::new(declared, types, catalogue)).collect::<Result<_>>()?;
-        stale.sort_by_key(|stale| (stale.name, stale.version));
-        for stale in &mut stale {
-            let head = store.head().await?.position.min(stale.until);
+        let outdated = types.iter().filter(|declared| declared.outdated_until() > Position::ZERO);
+        let mut outdated: Vec<_> = outdated
+            .map(|declared| Self::new(declared, types, catalogue))
+            .collect::<Result<_>>()?;
+        outdated.sort_by_key(|outdated| (outdated.name, outdated.version));
+        for outdated in &mut outdated {
+            let head = store.head().await?.position.min(outdated.until);
             let (generation, results) =
-                Auditor { store, types, stale }.generation(stale.generation, head).await?;
-            (stale.generation, stale.results) = (generation, Mutex::new(results));
-            stale.series = xxh3_64_with_seed(&generation.to_le_bytes(), store.index_epoch());
-            stale.progress(&**store).await?;
+                Auditor { store, types, outdated }.generation(outdated.generation, head).await?;
+            outdated.generation = generation;
+            outdated.results = Mutex::new(results);
+            outdated.series = xxh3_64_with_seed(&generation.to_le_bytes(), store.index_epoch());
+            outdated.progress(&**store).await?;
         }
-        Ok(stale)
+        Ok(outdated)
     }
 
     fn new(declared: &Declared, types: &Types, catalogue: &Catalogue) -> Result<Self> {
-        let (name, version) = (declared.ty.label.name, declared.ty.label.version);
+        let name = declared.ty.label.name;
+        let version = declared.ty.label.version;
         let mut chain = types.successors(declared);
         chain.push(declared);
         chain.sort_by_key(|link| (link.ty.label.name, link.ty.label.version));
@@ -65,7 +67,7 @@ impl Stale {
             .map(|link| (link.ty.label.name, link.ty.label.version, link.ty.tag_sources()));
         let results = catalogue
             .get(name, version)
-            .map(|entry| converted_witnesses(entry, declared.stale_until(), types));
+            .map(|entry| converted_witnesses(entry, declared.outdated_until(), types));
         let generation =
             canonical::digest(&(name, version, code.collect::<Vec<_>>(), results.transpose()?))?
                 as u64;
@@ -73,7 +75,7 @@ impl Stale {
             name,
             version,
             becomes,
-            until: declared.stale_until(),
+            until: declared.outdated_until(),
             generation,
             series: 0,
             mark: AtomicU64::new(0),
@@ -82,7 +84,7 @@ impl Stale {
     }
 
     /// Whether its events can turn into a type of this item.
-    pub(super) fn may_match(&self, item: &Item) -> bool {
+    pub fn may_match(&self, item: &Item) -> bool {
         self.becomes.iter().any(|name| item.admits(name))
     }
 
@@ -91,7 +93,7 @@ impl Stale {
         Position(self.mark.load(Ordering::Acquire))
     }
 
-    /// Reads the candidates for its events in a span. See [`Stale::owns`].
+    /// Reads the candidates for its events in a span. See [`OutdatedType::owns`].
     pub(super) fn reader(&self, store: &Arc<dyn Store>, span: Span) -> Reader {
         let clauses = Some([self.by_type(span.after)].into());
         Reader::scan(store.clone(), Scan { clauses, ..Scan::everything(span) })
@@ -103,16 +105,16 @@ impl Stale {
     }
 
     /// Its events that have no postings yet.
-    pub(super) fn by_type(&self, after: Position) -> Clause {
-        let (terms, kinds) =
-            (smallvec![Term::name(self.name)], Kinds::exactly(self.name, self.version));
+    pub fn by_type(&self, after: Position) -> Clause {
+        let terms = smallvec![Term::name(self.name)];
+        let kinds = TypeFilter::exactly(self.name, self.version);
         Clause { terms, kinds, span: Span { after, until: self.until } }
     }
 }
 
 /// What the read path makes of a type's witnesses: a sample of what the code does.
 fn converted_witnesses(
-    entry: &Entry,
+    entry: &CatalogueEntry,
     until: Position,
     types: &Types,
 ) -> Result<Vec<(String, Vec<raw::Tag>, u128)>> {

@@ -8,16 +8,16 @@ use serde::{Deserialize, Serialize};
 
 use super::rows::{self, StoredRow};
 use super::{Projection, Skipped};
+use crate::cluster::NodeId;
 use crate::error::{Error, Result, guarded};
 use crate::event::shape::{Mismatch, Probe, Shape};
-use crate::log::NodeId;
 use crate::raw::Position;
 use crate::raw::record::{from_bytes, to_bytes};
-use crate::store::{Key, Space};
+use crate::store::{Space, StateKey};
 
 /// Every write of states swaps this too, so they and their checkpoint change together.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Header {
+pub(super) struct Manifest {
     pub owner: Option<NodeId>,
     /// The generation that readers get.
     pub live: Option<Generation>,
@@ -67,8 +67,8 @@ impl Failure {
     }
 }
 
-impl Header {
-    pub fn key(name: &str) -> Key {
+impl Manifest {
+    pub fn key(name: &str) -> StateKey {
         Space::Projection.key().bytes(name)
     }
 
@@ -116,8 +116,8 @@ impl Header {
 }
 
 /// What a backup keeps of a header: only an operator's skips cannot be derived.
-pub(crate) fn header_for_backup(stored: &[u8]) -> Result<Option<Bytes>> {
-    let Header { live, next, .. } = from_bytes(stored)?;
+pub(crate) fn manifest_for_backup(stored: &[u8]) -> Result<Option<Bytes>> {
+    let Manifest { live, next, .. } = from_bytes(stored)?;
     let with_skips = next.or(live).filter(|generation| !generation.skipped.is_empty());
     let afresh = with_skips.map(|generation| Generation {
         checkpoint: Position::ZERO,
@@ -125,16 +125,16 @@ pub(crate) fn header_for_backup(stored: &[u8]) -> Result<Option<Bytes>> {
         ..generation
     });
     Ok(afresh.map(|next| {
-        to_bytes(&Header { generations: next.number, next: Some(next), ..Header::default() })
+        to_bytes(&Manifest { generations: next.number, next: Some(next), ..Manifest::default() })
     }))
 }
 
 /// All that is stored of one generation lies under this.
-pub(super) fn prefix(name: &str, generation: u64) -> Key {
+pub(super) fn prefix(name: &str, generation: u64) -> StateKey {
     Space::Row.key().part(name).number(generation)
 }
 
-pub(super) fn rows_prefix(name: &str, generation: u64) -> Key {
+pub(super) fn rows_prefix(name: &str, generation: u64) -> StateKey {
     prefix(name, generation).bytes([1])
 }
 
@@ -146,7 +146,7 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn key(name: &str, generation: u64) -> Key {
+    pub fn key(name: &str, generation: u64) -> StateKey {
         prefix(name, generation).bytes([0])
     }
 
@@ -169,7 +169,8 @@ impl Layout {
             name: P::NAME.into(),
             problem: cause.to_string(),
         };
-        let (row, mut shape) = (StoredRow { changed, key, state }, Cow::Borrowed(&self.shape));
+        let row = StoredRow { changed, key, state };
+        let mut shape = Cow::Borrowed(&self.shape);
         Shape::trace(&mut shape, &row).map_err(unstorable)?;
         let bytes = crate::event::encode(&row).map_err(unstorable)?;
         if let Cow::Owned(shape) = shape {
@@ -182,7 +183,9 @@ impl Layout {
 }
 
 fn read_back<P: Projection>(shape: &Shape, bytes: &[u8]) -> Result<(), Mismatch> {
-    let read = crate::event::decode::<rows::Owned<P>>(bytes)
+    let read = crate::event::decode::<rows::OwnedRow<P>>(bytes)
         .and_then(|row| shape.holds(|shape| Shape::trace(shape, &row)));
-    read.map_err(|cause| Probe::new(shape, bytes).read::<rows::Owned<P>>().err().unwrap_or(cause))
+    read.map_err(|cause| {
+        Probe::new(shape, bytes).read::<rows::OwnedRow<P>>().err().unwrap_or(cause)
+    })
 }

@@ -1,0 +1,124 @@
+//! What every store is, and what only some can do.
+
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::event_log::{EventLog, missing};
+use super::scan::{Scan, Term};
+use super::state::{KeyedState, Range, Space, StateKey};
+use crate::error::{Error, Result};
+use crate::raw::{Position, Span, Stored};
+
+/// The version of everything that is stored. A store of another version is refused untouched.
+pub(crate) const FORMAT: u32 = 1;
+
+/// A log and a keyed state that are committed together.
+pub(crate) trait Store: EventLog + KeyedState + Upkeep + 'static {
+    /// `Some` if other nodes may use the store at the same time.
+    fn as_shared(&self) -> Option<&dyn SharedStore> {
+        None
+    }
+
+    /// `Some` if the store can rule terms out from memory.
+    fn as_term_filter(&self) -> Option<&dyn TermFilter> {
+        None
+    }
+}
+
+/// Looking after a store as a whole.
+#[async_trait]
+pub(crate) trait Upkeep: Send + Sync {
+    /// The sum of [`Term::digest`] over the index, up to a durable position.
+    async fn index_digest(&self, until: Position) -> Result<i128>;
+
+    /// A number that changes when the index is rebuilt, which loses its backfilled postings.
+    fn index_epoch(&self) -> u64;
+
+    /// Whether background work is left that will make reads faster.
+    fn is_compacting(&self) -> bool;
+
+    /// Finishes the commits under way and lets go of the store. Later calls fail.
+    async fn close(&self);
+
+    /// Closes the store from a `Drop`, where nothing can be awaited.
+    fn abandon(&self);
+}
+
+/// A store that several nodes use at once.
+pub(crate) trait SharedStore {
+    /// A number that rises when any node extends the catalogue. It rises no later than the head
+    /// shows that commit, so a reader who has seen the head knows whether to check its types again.
+    fn catalogue_revision(&self) -> u64;
+}
+
+/// A store with filters in memory. They spare a load for a key that has no events yet.
+pub(crate) trait TermFilter {
+    /// True only if no event in `span` has this term. It never waits.
+    fn surely_lacks(&self, term: Term, span: Span) -> bool;
+}
+
+impl dyn Store {
+    pub fn is_shared(&self) -> bool {
+        self.as_shared().is_some()
+    }
+
+    /// See [`SharedStore::catalogue_revision`]. It is always 0 where no other node can write.
+    pub fn catalogue_revision(&self) -> u64 {
+        self.as_shared().map_or(0, SharedStore::catalogue_revision)
+    }
+
+    /// One value of the state.
+    pub async fn get_one(&self, key: StateKey) -> Result<Option<bytes::Bytes>> {
+        Ok(self.get(vec![key]).await?.pop().flatten())
+    }
+
+    /// The record at a durable position.
+    pub async fn record(&self, position: Position) -> Result<Stored> {
+        let page = self.read(Scan::everything(Span::only(position))).await?;
+        page.records.into_iter().next().ok_or_else(|| missing(position))
+    }
+
+    /// Fails if a node is running on the store. Dead nodes leave their heartbeats behind, so only
+    /// a heartbeat that changes counts.
+    pub async fn refuse_if_nodes_run(&self) -> Result<()> {
+        /// A live node beats four times in this long.
+        const WATCH: Duration = Duration::from_secs(2);
+        let heartbeats = || self.range(Range::prefix(Space::Node.key()));
+        let before = heartbeats().await?;
+        if !before.is_empty() {
+            tokio::time::sleep(WATCH).await;
+        }
+        if heartbeats().await? != before {
+            return Err(Error::Invalid("nodes are running on this store; stop them first".into()));
+        }
+        Ok(())
+    }
+}
+
+/// What to expect when opening a store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Opening {
+    /// Creates the store if there is none.
+    Any,
+    /// Fails if there is none.
+    Existing,
+    /// An existing store, whose index is first rebuilt from its log.
+    Reindexed,
+}
+
+/// Refuses a path that looks like a connection string. The error does not repeat the path, because
+/// that may hold a password.
+pub(crate) fn check_path(path: &Path, expected: &str) -> Result<()> {
+    let text = path.to_string_lossy();
+    let is_address = text.starts_with("postgres:")
+        || text.starts_with("postgresql:")
+        || ["://", "host=", "password="].iter().any(|sign| text.contains(sign));
+    if is_address {
+        return Err(Error::Invalid(format!(
+            "expected {expected}, but got something like a database's address"
+        )));
+    }
+    Ok(())
+}
