@@ -252,6 +252,11 @@ pub(crate) fn guarded<T>(run: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|payload| Err(Error::panicked(&*payload)))
 }
 
+/// Drops a value of the user's, whose `Drop` may panic.
+pub(crate) fn drop_guarded<T>(value: T) {
+    let _ = catch_unwind(AssertUnwindSafe(|| drop(value)));
+}
+
 /// As [`guarded`], for a future.
 pub(crate) async fn guarded_async<T>(run: impl Future<Output = Result<T>>) -> Result<T> {
     let caught = futures_util::FutureExt::catch_unwind(AssertUnwindSafe(run)).await;

@@ -50,6 +50,7 @@
 //! The features are `postgres` (several nodes), `testing` (a test kit), `console` (a web console) and
 //! `cli` (the `bailiwick` command). None is on by default.
 
+mod actor;
 mod app;
 mod clock;
 mod cluster;
@@ -67,10 +68,11 @@ mod random;
 pub mod raw;
 mod store;
 mod subscription;
+mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod timeline;
-mod worker;
+use actor as worker;
 
 pub use app::{App, Builder};
 pub use bailiwick_macros::{Event, Model, Query, Tag};

@@ -49,6 +49,7 @@ pub fn derive_model(input: TokenStream) -> TokenStream {
 /// |---|---|
 /// | `name: Model = key` | `&Model`. The key expression sees `self` and the earlier entries |
 /// | `name: Model` | `&Model`, for a model without `by` |
+/// | `name: Option<Model> = key` | `Option<&Model>`, for a key that is an `Option` |
 /// | `name: Each<Model> = keys` | `Each<Model>`, for anything that iterates over keys: none, one or many |
 #[proc_macro_derive(Query, attributes(query))]
 pub fn derive_query(input: TokenStream) -> TokenStream {

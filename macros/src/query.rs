@@ -32,18 +32,35 @@ impl Entry {
     /// The entry's type in the state, and the expression that asks for it.
     fn expand(&self) -> darling::Result<(TokenStream, TokenStream)> {
         let ty = &self.ty;
-        let Some(model) = inside(ty, &["Each"]) else {
-            let key = match &self.key {
-                None => quote_spanned!(ty.span()=> &::bailiwick::__private::no_key::<#ty, _>()),
-                // A tuple would move its parts out of `self`.
-                Some(Expr::Tuple(tuple)) => {
-                    let parts = tuple.elems.iter();
-                    quote_spanned!(tuple.span()=> &(#((#parts).clone(),)*))
-                }
-                Some(key) => quote_spanned!(key.span()=> &(#key)),
-            };
-            return Ok((quote!(&'state #ty), quote!(__models.get::<#ty>(#key))));
+        if let Some(model) = inside(ty, &["Each"]) {
+            return self.expand_each(model);
+        }
+        if let Some(model) = inside(ty, &["Option"]) {
+            return self.expand_optional(model);
+        }
+        let key = match &self.key {
+            None => quote_spanned!(ty.span()=> &::bailiwick::__private::no_key::<#ty, _>()),
+            // A tuple would move its parts out of `self`.
+            Some(Expr::Tuple(tuple)) => {
+                let parts = tuple.elems.iter();
+                quote_spanned!(tuple.span()=> &(#((#parts).clone(),)*))
+            }
+            Some(key) => quote_spanned!(key.span()=> &(#key)),
         };
+        Ok((quote!(&'state #ty), quote!(__models.get::<#ty>(#key))))
+    }
+
+    fn expand_optional(&self, model: &Type) -> darling::Result<(TokenStream, TokenStream)> {
+        let Some(key) = &self.key else {
+            return error(&self.ty, "an optional model needs an optional key; write `= self.id`");
+        };
+        let key = quote_spanned!(key.span()=> ::core::option::Option::as_ref(&(#key)));
+        let field = quote!(::core::option::Option<&'state #model>);
+        Ok((field, quote!(__models.optional::<#model>(#key))))
+    }
+
+    fn expand_each(&self, model: &Type) -> darling::Result<(TokenStream, TokenStream)> {
+        let ty = &self.ty;
         let keys = match &self.key {
             None => return error(ty, "`Each` needs its keys; write `= self.items.iter().map(…)`"),
             Some(field @ Expr::Field(_)) => quote!(&#field),

@@ -86,7 +86,9 @@ async fn fill_the_disk(location: &str) {
         app.execute(Book(A, -80)).idempotency_key("withdrawal"),
         app.execute(Book(A, -90)),
     );
-    assert!(matches!(large, Err(ExecuteError::Unknown(Error::Store(_)))));
+    let Err(ExecuteError::Unknown(large)) = large else { panic!("its outcome is known") };
+    let cause = std::error::Error::source(&large).unwrap().downcast_ref::<std::io::Error>();
+    assert_eq!(cause.unwrap().kind(), std::io::ErrorKind::FileTooLarge);
     assert!(matches!(withdrawal, Err(ExecuteError::Unknown(_) | ExecuteError::Failed(_))));
     // Its refusal rested on the withdrawal, which was never stored.
     assert!(matches!(failure(overdraft), Error::Store(_)));

@@ -64,6 +64,27 @@ async fn the_number_of_models_can_be_known_only_at_run_time() {
 }
 
 #[tokio::test]
+async fn a_model_can_be_optional() {
+    #[derive(Query)]
+    #[query(
+        own: Option<Parent> = self.0,
+        parents: Option<Balance> = own.and_then(|parent| parent.0.as_ref()),
+    )]
+    struct Guarantee(Option<Account>);
+    shows!(Guarantee, (bool, Option<i64>), |state, _| {
+        (state.own.is_some(), state.parents.map(|balance| balance.amount))
+    });
+
+    let place = Place::new();
+    let app = place.open(bank().events::<Placed>()).await;
+    app.append([Placed { account: A, parent: Some(B) }], None).await.unwrap();
+    app.append([Booked { account: B, amount: 7 }], None).await.unwrap();
+    assert_eq!(refusal(app.execute(Guarantee(Some(A))).await), (true, Some(7)));
+    assert_eq!(refusal(app.execute(Guarantee(Some(B))).await), (true, None));
+    assert_eq!(refusal(app.execute(Guarantee(None)).await), (false, None));
+}
+
+#[tokio::test]
 async fn a_key_can_depend_on_an_earlier_model() {
     #[derive(Query)]
     #[query(parent: Parent = self.0, funds: Balance = parent.0.unwrap_or(self.0))]

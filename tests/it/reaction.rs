@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::support::bank::{A, Account, B, Balance, Book, Booked, balance, bank};
 use crate::support::child::{self, Child};
 use crate::support::log::second;
-use crate::support::{Place, eventually, until};
+use crate::support::{Place, eventually, traces, until};
 
 /// As `Book`, with a refusal that can be shown.
 #[derive(Query)]
@@ -41,6 +41,35 @@ fn shop() -> Builder {
 async fn settled(app: &App, group: &str) {
     let is_settled = |status: ops::GroupStatus| status.lag == 0 && status.pending == 0;
     until(async || is_settled(app.group(group).unwrap().status().await.unwrap())).await;
+}
+
+#[tokio::test]
+async fn a_job_is_traced_back_to_the_decision_that_caused_it() {
+    #[derive(Query)]
+    #[query()]
+    struct PlaceTracedOrder;
+
+    impl Decider for PlaceTracedOrder {
+        type Event = Ordered;
+        type Error = ();
+
+        fn decide(&self, _: Self::State<'_>, _: &Context) -> Result<Vec<Ordered>, ()> {
+            Ok(vec![Ordered(3)])
+        }
+    }
+
+    traces::start();
+    let place = Place::new();
+    let app = place.open(shop().group(Group::<Ordered>::new("packing"))).await;
+    app.execute(PlaceTracedOrder).await.unwrap();
+    app.consumer::<Ordered>("packing").unwrap().next().await.unwrap().unwrap().ack();
+    for group in ["billing", "packing"] {
+        let job = traces::wait_for(&[("group", group), ("follows", "::PlaceTracedOrder")]).await;
+        assert_eq!([&job["span"], &job["position"], &job["attempt"]], ["job", "1", "1"]);
+    }
+    traces::wait_for(&[("decider", "::Charge"), ("parent", "job")]).await;
+    // The decision's own span has closed, now that both jobs have begun.
+    traces::wait_for(&[("decider", "::PlaceTracedOrder"), ("outcome", "accepted")]).await;
 }
 
 #[tokio::test]

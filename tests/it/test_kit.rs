@@ -42,3 +42,17 @@ fn a_wrong_expectation_fails_with_a_diff() {
     assert_mentions(panic_of(|| when(-1).then_refused(Overdrawn(5))), &["-    5,"]);
     assert_mentions(panic_of(|| when(-1).then_accepted()), &["refused: Overdrawn"]);
 }
+
+#[test]
+fn a_refusal_can_be_matched_by_a_predicate() {
+    let when = |amount| Scenario::new().when(Book(A, amount));
+    when(-1).then_refused_matching(|Overdrawn(left)| *left == 0).when(Book(A, 1)).then_accepted();
+    assert_mentions(
+        panic_of(|| when(-1).then_refused_matching(|_| false)),
+        &["refused for another reason: Overdrawn"],
+    );
+    assert_mentions(
+        panic_of(|| when(1).then_refused_matching(|_| true)),
+        &["should refuse, but was accepted with", "amount: 1"],
+    );
+}

@@ -37,6 +37,7 @@ pub struct Builder {
 /// Starts one projection, handler or group, once the log is open.
 type Starter = Box<dyn for<'a> FnOnce(&'a mut Assembly) -> BoxFuture<'a, Result<()>> + Send>;
 
+/// The parts of an app, while they are being put together.
 struct Assembly {
     log: Arc<Log>,
     decisions: DecisionHandle,
@@ -62,7 +63,8 @@ impl Assembly {
     async fn group<E: Event>(&mut self, group: Group<E>) -> Result<Consumer<E>> {
         let (consumer, spec) = group.start(&self.hub, &self.clock).await?;
         self.groups.push(Arc::new(consumer.clone()));
-        self.add(spec).map(|()| consumer)
+        self.add(spec)?;
+        Ok(consumer)
     }
 }
 
@@ -180,8 +182,8 @@ impl Builder {
         let log = Arc::new(Log::open(store, self.schema).await?);
         let clock = self.settings.clock.clone();
         let (decisions, consistency) = DecisionHandle::new(log.clone(), self.settings);
-        let (hub, waker) = Hub::start(log.clone());
-        let specs = [consistency, waker]
+        let (hub, hub_spec) = Hub::start(log.clone());
+        let specs = [consistency, hub_spec]
             .into_iter()
             .chain(Backfill::spec(&log))
             .chain(Heartbeat::spec(&log))

@@ -7,11 +7,12 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use super::App;
-use crate::decision::{Append, Decider, IdempotencyKey, Receipt, Request, Task};
+use crate::decision::{Append, Command, Decider, IdempotencyKey, Receipt};
 use crate::error::{ExecuteError, Result, guarded};
 use crate::event::{Appendable, canonical};
 use crate::raw::{Conflict, Origin};
 
+/// Digests a command. Only a call with a key has one, so only then must the command be `Serialize`.
 type Digest<T> = fn(&T) -> Result<u128>;
 type Executing<E, R> = BoxFuture<'static, Result<Receipt<E>, ExecuteError<R>>>;
 
@@ -20,14 +21,22 @@ type Executing<E, R> = BoxFuture<'static, Result<Receipt<E>, ExecuteError<R>>>;
 #[derive(Debug)]
 pub struct Execute<T> {
     app: App,
-    task: T,
+    command: T,
     origin: Origin,
     key: Option<(CompactString, Digest<T>)>,
 }
 
 impl<T> Execute<T> {
-    pub(super) fn new(app: &App, task: T) -> Self {
-        Self { app: app.clone(), task, origin: Origin::default(), key: None }
+    pub(super) fn new(app: &App, command: T) -> Self {
+        Self { app: app.clone(), command, origin: Origin::default(), key: None }
+    }
+
+    /// Checks the call's options, and gives its idempotency key if it has one.
+    fn checked_key(&self) -> Result<Option<IdempotencyKey>> {
+        self.origin.check()?;
+        let Some((text, digest)) = &self.key else { return Ok(None) };
+        let digest = guarded(|| digest(&self.command))?;
+        IdempotencyKey::new(text, &self.origin, digest).map(Some)
     }
 
     /// Who asks. It is stored with the events, and owns the idempotency key.
@@ -68,21 +77,11 @@ impl<E: Appendable> Execute<Append<E>> {
     }
 }
 
-fn send<T: Task>(
-    Execute { app, task, origin, key }: Execute<T>,
-) -> Executing<T::Event, T::Refusal> {
+/// The first step of every command and append. The next is in `decision/handle.rs`.
+fn send<C: Command>(call: Execute<C>) -> Executing<C::Event, C::Refusal> {
     Box::pin(async move {
-        origin.check().map_err(ExecuteError::Failed)?;
-        let claim = key.map(|(key, digest)| {
-            IdempotencyKey::new(&key, &origin, guarded(|| digest(&task))?).map(Box::new)
-        });
-        app.0
-            .decisions
-            .execute(
-                task,
-                Request { origin, claim: claim.transpose().map_err(ExecuteError::Failed)? },
-            )
-            .await
+        let key = call.checked_key().map_err(ExecuteError::Failed)?;
+        call.app.0.decisions.execute(call.command, call.origin, key).await
     })
 }
 

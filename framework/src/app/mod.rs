@@ -1,4 +1,7 @@
 //! The handle that users hold, and all that runs behind it.
+//!
+//! `builder` opens the store and starts the actors. Each method of [`App`] returns a call from one
+//! of the other files, which takes options and runs when it is awaited.
 
 mod backfill;
 mod builder;
@@ -8,7 +11,6 @@ mod model;
 mod monitor;
 mod read;
 mod status;
-mod supervisor;
 mod view;
 
 use std::any::Any;
@@ -23,8 +25,8 @@ use self::monitor::Monitor;
 pub(crate) use self::monitor::{SAMPLE_PERIOD, SAMPLES};
 pub use self::read::Read;
 pub use self::status::{BackfillStatus, Status};
-use self::supervisor::Supervisor;
 pub use self::view::{View, Views};
+use crate::actor::Supervisor;
 use crate::decision::{Append, Decider, DecisionHandle, Evolve};
 use crate::error::{Error, Result};
 use crate::event::{Appendable, Event};
@@ -106,9 +108,8 @@ impl App {
 
     /// Joins a group that was given to [`Builder::group`] with the same event type.
     pub fn consumer<E: Event>(&self, group: &str) -> Result<Consumer<E>> {
-        let consumer =
-            (&*self.group(group).map_err(in_program)?.group as &dyn Any).downcast_ref().cloned();
-        consumer.ok_or_else(|| {
+        let registered: Arc<dyn Any> = self.group(group).map_err(in_program)?.group;
+        registered.downcast_ref().cloned().ok_or_else(|| {
             Error::Program(format!(
                 "the group `{group}` is not of `{}`",
                 std::any::type_name::<E>()

@@ -6,8 +6,8 @@ use std::future::IntoFuture;
 use futures_util::future::BoxFuture;
 
 use super::App;
-use crate::decision::{Evolve, ReadModel, Request, fold};
-use crate::error::{ExecuteError, Result};
+use crate::decision::{Evolve, fold_afresh};
+use crate::error::Result;
 use crate::raw::Known;
 
 /// A call of [`App::model`].
@@ -36,13 +36,10 @@ impl<M: Evolve + Clone> IntoFuture for ModelRead<M> {
     fn into_future(self) -> Self::IntoFuture {
         let Self { app, key, known } = self;
         Box::pin(async move {
-            if let Some(known) = known {
-                return fold::fresh(&app.0.log, key, app.0.log.resolve(known).await?).await;
-            }
-            match app.0.decisions.execute(ReadModel::<M>(key), Request::default()).await {
-                Err(ExecuteError::Refused(model)) => Ok(model),
-                Err(ExecuteError::Failed(error) | ExecuteError::Unknown(error)) => Err(error),
-                Ok(_) => unreachable!("a look never appends"),
+            let log = &app.0.log;
+            match known {
+                Some(known) => fold_afresh(log, key, log.resolve(known).await?).await,
+                None => app.0.decisions.read_model(key).await,
             }
         })
     }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use metrics::gauge;
 use parking_lot::Mutex;
 
 use super::Status;
 use crate::log::Log;
 use crate::projection::RegisteredProjection;
+use crate::telemetry;
 use crate::worker::Worker;
 
 pub(crate) const SAMPLE_PERIOD: Duration = Duration::from_secs(2);
+/// Five minutes of samples are kept.
 pub(crate) const SAMPLES: usize = 150;
 
 #[derive(Clone)]
@@ -28,30 +29,29 @@ pub(crate) struct Monitor {
 impl Worker for Monitor {
     async fn step(&mut self) {
         tokio::time::sleep(SAMPLE_PERIOD).await;
-        // What keeps this from working shows in the health call.
+        self.log.trace_links.expire();
+        // If the store cannot give a status, the health call reports why.
         let Ok(status) = self.status().await else { return };
-        let report = |kind: &'static str, name: &String, lag: u64, has_error: bool| {
-            let labels = [("kind", kind.to_owned()), ("name", name.clone())];
-            gauge!("bailiwick_lag", &labels).set(lag as f64);
-            gauge!("bailiwick_failing", &labels).set(u8::from(has_error));
-        };
-        gauge!("bailiwick_head").set(status.head.0 as f64);
-        status
-            .projections
-            .iter()
-            .for_each(|it| report("projection", &it.name, it.lag, it.error.is_some()));
-        status
-            .handlers
-            .iter()
-            .for_each(|it| report("handler", &it.name, it.lag, it.error.is_some()));
-        for group in &status.groups {
-            report("group", &group.name, group.lag, group.error.is_some());
-            gauge!("bailiwick_parked", "name" => group.name.clone()).set(group.parked as f64);
-        }
+        report(&status);
         let mut samples = self.samples.lock();
         samples.push_back(status);
         if samples.len() > SAMPLES {
             samples.pop_front();
         }
+    }
+}
+
+fn report(status: &Status) {
+    telemetry::head_sampled(status.head);
+    for projection in &status.projections {
+        let is_failing = projection.error.is_some();
+        telemetry::follower_sampled("projection", &projection.name, projection.lag, is_failing);
+    }
+    for handler in &status.handlers {
+        telemetry::follower_sampled("handler", &handler.name, handler.lag, handler.error.is_some());
+    }
+    for group in &status.groups {
+        telemetry::follower_sampled("group", &group.name, group.lag, group.error.is_some());
+        telemetry::parked_sampled(&group.name, group.parked);
     }
 }

@@ -1,110 +1,101 @@
-//! The model cache. Every ready model in it equals a fresh fold of the log up to the actor's tip.
+//! The model cache: look-up, keeping current, and eviction. It does no I/O.
 //!
-//! Each new event is pushed to the models that it matches. A model that is still loading collects
-//! those events instead, and is fed them when it arrives.
+//! Each new record is pushed to the models that it matches, so a ready model is always current,
+//! however long it has been idle. A slot whose model is still loading collects those records
+//! instead, for the loader to feed it when it arrives.
+//!
+//! A model is listed under one of its tags. That one table serves both a decision's look-up and a
+//! record's routing.
 
-use std::any::TypeId;
 use std::cell::Cell;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use slab::Slab;
 use smallvec::{SmallVec, smallvec};
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::fold::{self, Fold, KnownSets};
-use super::query::{Lookup, ModelKey};
-use super::sequencer::{Inbox, Message};
+use super::fold::{Fold, FoldKind, KnownSets, ModelKey};
 use super::uncommitted::Uncommitted;
-use crate::error::{Error, Result, guarded, guarded_async};
-use crate::log::{Log, Route, Routes, UNTAGGED};
-use crate::raw::{Head, Position, Query, Span, Stored};
+use crate::error::{Result, drop_guarded, guarded};
+use crate::event::Types;
+use crate::log::{Route, Routes, UNTAGGED};
+use crate::raw::{Position, Query, Stored};
 
-/// What a cached model costs besides itself: its slot, its key and its route.
-const OVERHEAD: u64 = 256;
+/// About what a cached model costs besides itself: its slot, its key and its route.
+const SLOT_BYTES: u64 = 256;
+
+/// No model is charged more than this fraction of the budget. Otherwise a huge one would be evicted
+/// at once, although it is the dearest to load again.
+const LARGEST_SHARE: u64 = 8;
+
 /// A loading model that misses more than this reads the rest from the log instead.
 const MAX_MISSED_BYTES: usize = 4 << 20;
 
-/// A model that is often used outlasts this many rounds of those that are used once.
+/// An often used model survives this many rounds of eviction without a further use. It matters in
+/// the benchmark `aged`, where a few keys are hot and most are used once.
 const MAX_USES: u8 = 15;
 
-/// Stays harmless after its slot is gone.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// Names a slot. Once the slot is gone it names nothing, also in a cache that replaces this one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct SlotId {
     index: u32,
     serial: u32,
 }
 
+pub(crate) enum CachedModel {
+    Ready(Box<dyn Fold>),
+    Loading(Box<MissedRecords>),
+}
+
+/// The records that have matched a model since the point up to which it is being loaded.
+pub(crate) enum MissedRecords {
+    Kept {
+        records: Vec<Stored>,
+        bytes: usize,
+    },
+    /// There were more than [`MAX_MISSED_BYTES`].
+    TooMany,
+}
+
 struct Slot {
-    /// With the tags of the query's first item, this is the slot's [`ModelKey`].
-    model: (TypeId, u64),
+    /// Together with the tags of the query's first item, this is the slot's [`ModelKey`].
+    kind: FoldKind,
     query: Query,
-    state: SlotState,
-    /// What it has been charged. A slot that weighs nothing lasts only while it is pinned.
-    weight: u64,
+    model: CachedModel,
     serial: u32,
+    /// What it is charged against the budget. With no weight, it lasts only while it is pinned.
+    weight: u64,
+    /// How many jobs need it to stay.
     pins: u32,
-    /// Rises with each use, and falls each time that the eviction's hand passes.
+    /// Rises with each use, and falls each time that eviction passes it over.
     uses: Cell<u8>,
 }
 
-enum SlotState {
-    Ready(Box<dyn Fold>),
-    Loading(Box<Loading>),
-}
-
-struct Loading {
-    until: Position,
-    missed: Vec<Stored>,
-    missed_bytes: usize,
-    waiters: SmallVec<[usize; 2]>,
-    _task: AbortOnDropHandle<()>,
-}
-
-pub(super) struct Cache {
-    log: Arc<Log>,
-    heads: watch::Receiver<Head>,
-    inbox: Inbox,
+pub(crate) struct Cache {
     slots: Slab<Slot>,
-    serial: u32,
     routes: Routes,
     uncommitted: Uncommitted,
     sets: KnownSets,
     budget: u64,
+    /// The sum of the slots' weights.
     weight: u64,
-    hand: usize,
-    /// Models that were not here, since the actor last took this.
-    pub misses: usize,
-    /// Waiters whose load has ended, each with the reason if it failed.
-    pub woken: Vec<(usize, Option<Error>)>,
+    /// The index of the slot that eviction looked at last.
+    clock_hand: usize,
 }
 
-impl Lookup for Cache {
-    #[inline]
-    fn ready(&self, key: &ModelKey) -> Option<(SlotId, &dyn Fold)> {
-        let (id, slot) = self.find(key)?;
-        let SlotState::Ready(fold) = &slot.state else { return None };
-        slot.uses.set(MAX_USES.min(slot.uses.get() + 1));
-        Some((id, &**fold))
-    }
-}
+/// The indexes of some slots.
+type SlotIndexes = SmallVec<[u32; 8]>;
 
+// Looking up, adding and removing.
 impl Cache {
-    pub fn new(log: Arc<Log>, inbox: Inbox, budget: u64) -> Self {
+    pub fn new(budget: u64) -> Self {
         Self {
-            heads: log.store.watch(),
-            log,
-            inbox,
             slots: Slab::new(),
-            serial: 0,
             routes: Routes::default(),
             uncommitted: Uncommitted::default(),
             sets: KnownSets::default(),
             budget,
             weight: 0,
-            hand: 0,
-            misses: 0,
-            woken: Vec::new(),
+            clock_hand: 0,
         }
     }
 
@@ -112,14 +103,25 @@ impl Cache {
         self.slots.is_empty()
     }
 
+    /// A model that is current. This counts as a use of it.
     #[inline]
-    fn find(&self, key: &ModelKey) -> Option<(SlotId, &Slot)> {
+    pub fn ready(&self, key: &ModelKey) -> Option<(SlotId, &dyn Fold)> {
+        let id = self.find(key)?;
+        let slot = &self.slots[id.index as usize];
+        let CachedModel::Ready(fold) = &slot.model else { return None };
+        slot.uses.set(MAX_USES.min(slot.uses.get() + 1));
+        Some((id, &**fold))
+    }
+
+    /// The slot for a key, whether its model is ready or loading.
+    #[inline]
+    pub fn find(&self, key: &ModelKey) -> Option<SlotId> {
         let mut candidates =
             self.routes.of_all(&key.tags).flat_map(|route| self.routes.slots(route));
         candidates.find_map(|index| {
             let slot = &self.slots[index as usize];
-            let is_it = slot.model == key.model && slot.query.items[0].tags == key.tags;
-            is_it.then_some((SlotId { index, serial: slot.serial }, slot))
+            let has_key = slot.kind == key.kind && slot.query.items[0].tags == key.tags;
+            has_key.then_some(SlotId { index, serial: slot.serial })
         })
     }
 
@@ -127,117 +129,123 @@ impl Cache {
         self.slots.get_mut(id.index as usize).filter(|slot| slot.serial == id.serial)
     }
 
-    /// The last position up to `tip` that can be read from the log. The tail holds the rest.
-    pub fn durable(&mut self, tip: Position) -> Position {
-        let durable = self.heads.borrow().position.min(tip);
-        self.uncommitted.forget_up_to(durable);
-        durable
+    /// A slot's model, unless the slot is gone.
+    pub fn model_mut(&mut self, id: SlotId) -> Option<&mut CachedModel> {
+        self.slot(id).map(|slot| &mut slot.model)
     }
 
-    /// Begins to load a model up to `tip`, unless that has begun. If it is still loading, which the
-    /// result says, `waiter` is woken when that ends.
-    pub fn load(
-        &mut self,
-        key: &ModelKey,
-        fold: Box<dyn Fold>,
-        tip: Position,
-        waiter: usize,
-    ) -> Result<(SlotId, bool)> {
-        let id = match self.find(key) {
-            Some((id, _)) => id,
-            None => {
-                let query = fold.query(&self.log.types, &mut self.sets, &key.tags)?;
-                self.serial = self.serial.wrapping_add(1);
-                self.misses = self.misses + 1;
-                let id = SlotId { index: self.slots.vacant_key() as u32, serial: self.serial };
-                let state = self.start(id, &query, Span { after: fold.after(), until: tip }, fold);
-                self.routes.add(id.index, &query);
-                let model = key.model;
-                let serial = id.serial;
-                let uses = Cell::new(0);
-                self.slots.insert(Slot { model, query, state, weight: 0, serial, pins: 0, uses });
-                id
+    /// The events that a fold under this key depends on.
+    pub fn query_of(&mut self, types: &Types, key: &ModelKey, fold: &dyn Fold) -> Result<Query> {
+        fold.query(types, &mut self.sets, &key.tags)
+    }
+
+    /// Adds a slot for a key that has none. A ready model must be current.
+    pub fn insert(&mut self, key: &ModelKey, query: Query, model: CachedModel) -> SlotId {
+        static SERIALS: AtomicU32 = AtomicU32::new(0);
+        let serial = SERIALS.fetch_add(1, Ordering::Relaxed);
+        let index = self.slots.vacant_key() as u32;
+        self.routes.add(index, &query);
+        let uses = Cell::new(0);
+        self.slots.insert(Slot { kind: key.kind, query, model, serial, weight: 0, pins: 0, uses });
+        SlotId { index, serial }
+    }
+
+    pub fn remove(&mut self, id: SlotId) {
+        if self.slot(id).is_some() {
+            self.remove_at(id.index);
+        }
+    }
+
+    fn remove_at(&mut self, index: u32) {
+        let Some(slot) = self.slots.try_remove(index as usize) else { return };
+        self.routes.remove(index, &slot.query);
+        self.weight -= slot.weight;
+        drop_guarded(slot);
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self::new(self.budget);
+    }
+}
+
+impl Drop for Cache {
+    fn drop(&mut self) {
+        self.slots.drain().for_each(drop_guarded);
+    }
+}
+
+// Keeping models current.
+impl Cache {
+    /// Brings the models up to date with these records. If a fold fails, every model that one of the
+    /// records has reached is removed, so the caller is free to discard the records.
+    pub fn apply(&mut self, types: &Types, records: &[Stored]) -> Result<()> {
+        let mut reached = SlotIndexes::new();
+        for stored in records {
+            if let Err(error) = self.apply_one(types, stored, &mut reached) {
+                self.uncommitted.forget_after(records[0].position.previous());
+                reached.into_iter().for_each(|index| self.remove_at(index));
+                return Err(error);
             }
-        };
-        let SlotState::Loading(loading) = &mut self.slots[id.index as usize].state else {
-            return Ok((id, false));
-        };
-        loading.waiters.push(waiter);
-        Ok((id, true))
+        }
+        reached.into_iter().for_each(|index| self.weigh(index));
+        self.evict();
+        Ok(())
     }
 
-    /// Folds the durable part of `span` off the actor. Most new keys have no events, and need no load.
-    fn start(
+    #[inline]
+    fn apply_one(
         &mut self,
-        id: SlotId,
-        query: &Query,
-        span: Span,
-        mut fold: Box<dyn Fold>,
-    ) -> SlotState {
-        let span = Span { until: self.durable(span.until), ..span };
-        let missed = self.uncommitted.candidates(&self.routes, query);
-        if missed.is_empty() && self.log.surely_lacks(query, span) {
-            return SlotState::Ready(fold);
-        }
-        let log = self.log.clone();
-        let inbox = self.inbox.clone();
-        let query = query.clone();
-        let task = tokio::spawn(async move {
-            let loaded = guarded_async(fold::load(&log, &query, span, &mut *fold)).await;
-            let _ = inbox.send(Message::Loaded(id, loaded.map(|()| fold)));
-        });
-        let waiters = SmallVec::new();
-        let _task = AbortOnDropHandle::new(task);
-        SlotState::Loading(Box::new(Loading {
-            until: span.until,
-            missed,
-            missed_bytes: 0,
-            waiters,
-            _task,
-        }))
-    }
-
-    pub fn loaded(&mut self, id: SlotId, loaded: Result<Box<dyn Fold>>, tip: Position) {
-        if let Err(error) = loaded.and_then(|fold| self.arrive(id, fold, tip))
-            && self.slot(id).is_some()
-        {
-            self.remove(id.index, Some(&error));
-        }
-    }
-
-    fn arrive(&mut self, id: SlotId, mut fold: Box<dyn Fold>, tip: Position) -> Result<()> {
-        let slot = self.slots.get_mut(id.index as usize).filter(|slot| slot.serial == id.serial);
-        let Some(Slot { state: SlotState::Loading(loading), query, .. }) = slot else {
-            return Ok(());
-        };
-        for stored in &loading.missed {
-            fold.feed(&self.log.types, query, stored)?;
-        }
-        let state = if loading.missed_bytes > MAX_MISSED_BYTES {
-            let query = query.clone();
-            let span = Span { after: loading.until, until: tip };
-            self.start(id, &query, span, fold)
-        } else {
-            SlotState::Ready(fold)
-        };
-        let slot = &mut self.slots[id.index as usize];
-        match (std::mem::replace(&mut slot.state, state), &mut slot.state) {
-            (SlotState::Loading(before), SlotState::Loading(again)) => {
-                again.waiters = before.waiters;
+        types: &Types,
+        stored: &Stored,
+        reached: &mut SlotIndexes,
+    ) -> Result<()> {
+        let mut matched = SlotIndexes::new();
+        let mut routes: SmallVec<[Route; 8]> = smallvec![UNTAGGED];
+        types.visit(stored, |part| {
+            part.for_each_tag(|tag| routes.push(self.routes.of(tag)));
+            for index in routes.iter().flat_map(|route| self.routes.slots(*route)) {
+                if part.matches(&self.slots[index as usize].query) {
+                    matched.push(index);
+                }
             }
-            (before, _) => self.wake(&before, None),
+            Ok(())
+        })?;
+        self.uncommitted.push(stored, &routes);
+
+        // A model gets each record once, even if several of its parts match.
+        matched.sort_unstable();
+        matched.dedup();
+        reached.extend_from_slice(&matched);
+        for index in matched {
+            let slot = &mut self.slots[index as usize];
+            match &mut slot.model {
+                CachedModel::Ready(fold) => {
+                    fold.feed(types, &slot.query, stored)?;
+                }
+                CachedModel::Loading(missed) => missed.push(stored),
+            }
         }
         Ok(())
     }
 
-    fn wake(&mut self, state: &SlotState, failure: Option<&Error>) {
-        if let SlotState::Loading(loading) = state {
-            self.woken.extend(loading.waiters.iter().map(|waiter| (*waiter, failure.cloned())));
-        }
+    /// Notes that the records up to here can be read from the store.
+    pub fn mark_durable(&mut self, durable: Position) {
+        self.uncommitted.forget_up_to(durable);
     }
 
+    /// The records after the last [`mark_durable`](Self::mark_durable) that may match a query.
+    pub fn uncommitted(&self, query: &Query) -> Vec<Stored> {
+        self.uncommitted.candidates(&self.routes, query)
+    }
+}
+
+// Eviction.
+impl Cache {
+    /// Keeps a slot from being evicted, until it is unpinned as often.
     pub fn pin(&mut self, id: SlotId) {
-        self.slot(id).into_iter().for_each(|slot| slot.pins += 1);
+        if let Some(slot) = self.slot(id) {
+            slot.pins += 1;
+        }
     }
 
     pub fn unpin(&mut self, id: SlotId) {
@@ -249,101 +257,61 @@ impl Cache {
         }
     }
 
+    /// Charges a slot its present size. Removes it if it is of no further use.
     #[inline]
     fn weigh(&mut self, index: u32) {
         let Some(slot) = self.slots.get_mut(index as usize) else { return };
-        let weight = match &slot.state {
-            SlotState::Ready(fold) => guarded(|| Ok(fold.weight())).ok().flatten(),
-            SlotState::Loading(_) => None,
+        let size = match &slot.model {
+            CachedModel::Ready(fold) => guarded(|| Ok(fold.weight())).ok().flatten(),
+            CachedModel::Loading(_) => None,
         };
-        // The cap keeps a huge model in the cache, where it saves the most.
-        let weight = weight.map_or(0, |weight| (weight as u64).min(self.budget / 8) + OVERHEAD);
-        self.weight = self.weight + weight - std::mem::replace(&mut slot.weight, weight);
-        if weight == 0 && slot.pins == 0 {
-            self.remove(index, None);
+        let largest = self.budget / LARGEST_SHARE;
+        self.weight -= slot.weight;
+        slot.weight = size.map_or(0, |size| largest.min(size as u64) + SLOT_BYTES);
+        self.weight += slot.weight;
+        if slot.weight == 0 && slot.pins == 0 {
+            self.remove_at(index);
         }
     }
 
-    /// The clock algorithm: a hand goes round, and takes what has no uses left.
+    /// The clock algorithm: a hand goes round the slots. It takes one use from each, and removes
+    /// those that have none left.
     #[inline]
     fn evict(&mut self) {
-        for _ in 0..(usize::from(MAX_USES) + 1) * self.slots.capacity() {
+        // After this many steps only pinned slots are left.
+        let steps = (usize::from(MAX_USES) + 1) * self.slots.capacity();
+        for _ in 0..steps {
             if self.weight <= self.budget {
                 return;
             }
-            self.hand = (self.hand + 1) % self.slots.capacity();
-            let is_spent = |slot: &Slot| slot.uses.replace(slot.uses.get().saturating_sub(1)) == 0;
-            if self.slots.get(self.hand).is_some_and(|slot| slot.pins == 0 && is_spent(slot)) {
-                self.remove(self.hand as u32, None);
+            self.clock_hand = (self.clock_hand + 1) % self.slots.capacity();
+            match self.slots.get(self.clock_hand) {
+                Some(slot) if slot.pins > 0 => {}
+                Some(slot) if slot.uses.get() > 0 => slot.uses.set(slot.uses.get() - 1),
+                Some(_) => self.remove_at(self.clock_hand as u32),
+                None => {}
             }
         }
     }
+}
 
-    fn remove(&mut self, index: u32, failure: Option<&Error>) {
-        let Some(slot) = self.slots.try_remove(index as usize) else { return };
-        self.routes.remove(index, &slot.query);
-        self.weight -= slot.weight;
-        self.wake(&slot.state, failure);
-        let _ = guarded(|| {
-            drop(slot);
-            Ok(())
-        });
-    }
-
-    pub fn clear(&mut self) {
-        (0..self.slots.capacity()).for_each(|index| self.remove(index as u32, None));
-        self.uncommitted = Uncommitted::default();
-    }
-
-    /// Brings the models up to date with these records. If that fails, the models that any of them
-    /// has reached are dropped, so that the records may as well be discarded.
-    pub fn apply(&mut self, records: &[Stored]) -> Result<()> {
-        let mut reached = SmallVec::<[u32; 8]>::new();
-        let applied = records.iter().try_for_each(|stored| self.push(stored, &mut reached));
-        if let (Err(_), Some(first)) = (&applied, records.first()) {
-            self.uncommitted.forget_after(first.position.previous());
-            reached.drain(..).for_each(|index| self.remove(index, None));
-        }
-        reached.into_iter().for_each(|index| self.weigh(index));
-        self.evict();
-        applied
-    }
-
-    #[inline]
-    fn push(&mut self, stored: &Stored, reached: &mut SmallVec<[u32; 8]>) -> Result<()> {
-        let types = &self.log.types;
-        let mut matched = SmallVec::<[u32; 8]>::new();
-        let mut routes: SmallVec<[Route; 8]> = smallvec![UNTAGGED];
-        types.visit(stored, |part| {
-            part.for_each_tag(|tag| routes.push(self.routes.of(tag)));
-            let candidates = routes.iter().flat_map(|route| self.routes.slots(*route));
-            candidates
-                .filter(|index| part.matches(&self.slots[*index as usize].query))
-                .for_each(|index| matched.push(index));
-            Ok(())
-        })?;
-        self.uncommitted.push(stored, &routes);
-        matched.sort_unstable();
-        matched.dedup();
-        reached.extend_from_slice(&matched);
-        for index in matched {
-            let slot = &mut self.slots[index as usize];
-            match &mut slot.state {
-                SlotState::Ready(fold) => drop(fold.feed(types, &slot.query, stored)?),
-                SlotState::Loading(loading) => loading.miss(stored),
-            }
-        }
-        Ok(())
+impl CachedModel {
+    /// A model that is being loaded, and has missed these records so far.
+    pub fn loading(records: Vec<Stored>) -> Self {
+        Self::Loading(Box::new(MissedRecords::Kept { records, bytes: 0 }))
     }
 }
 
-impl Loading {
-    fn miss(&mut self, stored: &Stored) {
-        self.missed_bytes += stored.bytes.len();
-        if self.missed_bytes > MAX_MISSED_BYTES {
-            self.missed = Vec::new();
-        } else {
-            self.missed.push(stored.clone());
+impl MissedRecords {
+    fn push(&mut self, stored: &Stored) {
+        let Self::Kept { records, bytes } = self else { return };
+        records.push(stored.clone());
+        *bytes += stored.bytes.len();
+        if *bytes > MAX_MISSED_BYTES {
+            *self = Self::TooMany;
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{Query, State};
+use super::query::Query;
 use crate::event::Event;
 use crate::raw::{Origin, Position};
 
@@ -21,9 +21,12 @@ pub trait Decider: Query {
     type Error: Send + 'static;
 
     /// Decides on current models. The events are stored together or not at all; there may be none.
+    ///
+    /// The type of `state` can be written `Self::State<'_>` or [`State<'_, Self>`](crate::State).
+    /// The first needs no import, which suits a file that has another `State`, such as axum's.
     fn decide(
         &self,
-        state: State<'_, Self>,
+        state: Self::State<'_>,
         context: &Context,
     ) -> Result<Vec<Self::Event>, Self::Error>;
 }

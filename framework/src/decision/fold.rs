@@ -1,16 +1,42 @@
-//! Folds whose type is known only at run time, and loading them from the log.
+//! Folds whose type is known only at run time.
 
 use std::any::{Any, TypeId};
+use std::collections::hash_map::Entry;
 
-use super::{Evolve, Model};
+use super::model::{Evolve, Model};
 use crate::error::Result;
-use crate::event::{EventSet, Types};
-use crate::log::Log;
-use crate::raw::{Item, Position, Query, Span, Stored, Tags, TypeNames};
+use crate::event::{EventSet, Key, Types};
+use crate::raw::{Item, Position, Query, Stored, Tags, TypeNames};
 
-/// The names of each event set, which are worked out and checked once.
+/// The stored names in each set of events. Working them out checks the set, so it is done once.
 pub(crate) type KnownSets = foldhash::HashMap<TypeId, TypeNames>;
 
+/// What a fold is cached under.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct ModelKey {
+    pub kind: FoldKind,
+    pub tags: Tags,
+}
+
+/// Tells apart the folds that have the same tags.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum FoldKind {
+    /// A model of this Rust type, which all decisions share.
+    Model(TypeId),
+    /// The condition of one append, by its serial number.
+    Condition(u64),
+}
+
+impl ModelKey {
+    #[inline]
+    pub fn of<M: Model>(key: &M::Key) -> Self {
+        let mut tags = Tags::new();
+        key.put_tags(&mut tags);
+        Self { kind: FoldKind::Model(TypeId::of::<M>()), tags }
+    }
+}
+
+/// A model or an append's condition, as the cache sees it.
 pub(crate) trait Fold: Any + Send + Sync {
     /// The events that it depends on. `tags` are those of its key.
     fn query(&self, types: &Types, sets: &mut KnownSets, tags: &Tags) -> Result<Query>;
@@ -36,9 +62,11 @@ pub(crate) trait Fold: Any + Send + Sync {
     }
 }
 
+/// A user's model with its key.
 pub(crate) struct Folded<M: Model> {
     pub key: M::Key,
     pub model: M,
+    /// The size of the events that it has folded, which stands in for the size of its heap.
     folded_bytes: usize,
 }
 
@@ -51,13 +79,12 @@ impl<M: Model> Folded<M> {
 impl<M: Evolve> Fold for Folded<M> {
     fn query(&self, types: &Types, sets: &mut KnownSets, tags: &Tags) -> Result<Query> {
         let types = match sets.entry(TypeId::of::<M::Event>()) {
-            std::collections::hash_map::Entry::Occupied(known) => known.get().clone(),
-            std::collections::hash_map::Entry::Vacant(new) => {
-                new.insert(types.names_of(&EventSet::of::<M::Event>())?).clone()
-            }
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(types.names_of(&EventSet::of::<M::Event>())?).clone(),
         };
         let query = Query::from(Item { types, tags: tags.clone() });
-        query.check().map(|()| query)
+        query.check()?;
+        Ok(query)
     }
 
     fn feed(&mut self, types: &Types, query: &Query, stored: &Stored) -> Result<bool> {
@@ -88,33 +115,4 @@ impl<M: Evolve> Fold for Folded<M> {
     fn events(&self) -> Option<EventSet> {
         Some(EventSet::of::<M::Event>())
     }
-}
-
-/// Feeds `fold` the events of a durable span.
-pub(crate) async fn load(log: &Log, query: &Query, span: Span, fold: &mut dyn Fold) -> Result<()> {
-    let is_last = fold.is_last();
-    let mut reader = log.reader(query, span).sparingly();
-    if is_last {
-        reader = reader.backwards(true).expecting(1);
-    }
-    while let Some(page) = reader.next().await? {
-        for stored in &page {
-            if fold.feed(&log.types, query, stored)? && is_last {
-                return Ok(());
-            }
-        }
-        if !reader.is_done() {
-            tokio::task::yield_now().await;
-        }
-    }
-    Ok(())
-}
-
-/// Folds a model afresh, up to a durable position.
-pub(crate) async fn fresh<M: Evolve>(log: &Log, key: M::Key, until: Position) -> Result<M> {
-    let new = || Ok((super::query::ModelKey::of::<M>(&key), Folded::<M>::new(key)));
-    let (key, mut fold) = crate::error::guarded(new)?;
-    let query = fold.query(&log.types, &mut KnownSets::default(), &key.tags)?;
-    load(log, &query, Span::up_to(until), &mut fold).await?;
-    Ok(fold.model)
 }

@@ -1,149 +1,170 @@
-//! The callers' side of the consistency actor.
+//! The callers' side of the consistency actor. All of this runs on the caller's own task.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use metrics::{counter, histogram};
 use smallvec::SmallVec;
-use tokio::sync::{Mutex, Semaphore, mpsc, oneshot};
+use tokio::sync::Semaphore;
 use tracing::field::Empty;
 
-use super::idempotency::{IdempotencyKey, Success, unchecked};
-use super::job::{Job, Outcome, Reply, Typed};
-use super::sequencer::{Consistency, Inbox, Message};
-use super::{Context, Receipt, Task};
-use crate::clock::Clock;
+use super::batch::Caller;
+use super::command::Command;
+use super::decider::Receipt;
+use super::idempotency::IdempotencyKey;
+use super::job::{Job, failure_before_check};
+use super::model::Evolve;
+use super::queue::{JobSender, job_queue};
+use super::sequencer::{self, ConsistencyActor, Settings};
+use super::task::{self, Answer, ReadModel, Reply, Task};
+use crate::actor::ChildSpec;
 use crate::error::{Error, ExecuteError, Result, guarded};
 use crate::log::Log;
-use crate::raw::{Head, Origin, Position};
+use crate::raw::Origin;
 use crate::store::CommitError;
-use crate::worker::ChildSpec;
+use crate::telemetry;
 
-const ACTOR: &str = "the consistency actor";
-
-#[derive(Clone)]
-pub(crate) struct Settings {
-    pub clock: Clock,
-    pub cache_bytes: u64,
-    pub max_in_flight: u32,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self { clock: Clock::default(), cache_bytes: 128 << 20, max_in_flight: 4096 }
-    }
-}
-
-/// What comes with a task.
-#[derive(Default)]
-pub(crate) struct Request {
-    pub origin: Origin,
-    pub claim: Option<Box<IdempotencyKey>>,
-}
+/// How long a shutdown waits for the commands that are under way.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) struct DecisionHandle {
     log: Arc<Log>,
-    inbox: Inbox,
-    /// The back-pressure: each job holds one from before it is queued until it is answered.
+    queue: JobSender,
+    /// The back-pressure: each job holds a permit from before it is queued until it is answered.
     permits: Arc<Semaphore>,
     max_in_flight: u32,
 }
 
-impl<R> From<CommitError> for ExecuteError<R> {
-    fn from(failure: CommitError) -> Self {
-        match failure {
-            CommitError::NotWritten(error) => Self::Failed(error),
-            CommitError::Unknown(error) => Self::Unknown(error),
+impl DecisionHandle {
+    /// Also returns the actor, for the supervisor to start.
+    pub fn new(log: Arc<Log>, settings: Settings) -> (Self, ChildSpec) {
+        let (sender, receiver) = job_queue();
+        let handle = Self {
+            log: log.clone(),
+            queue: sender,
+            permits: Arc::new(Semaphore::new(settings.max_in_flight as usize)),
+            max_in_flight: settings.max_in_flight,
+        };
+        (handle, ConsistencyActor { log, settings, queue: Arc::new(receiver) }.into_spec())
+    }
+
+    pub async fn execute<C: Command>(
+        &self,
+        command: C,
+        origin: Origin,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Receipt<C::Event>, ExecuteError<C::Refusal>> {
+        let observed = ObservedCall::start::<C>();
+        let reply = self.submit(command, Caller { origin, span: observed.span.clone() }, key).await;
+        let is_repeat = matches!(reply, Ok(Reply { answer: Answer::Repeat(..), .. }));
+        let result = self.result_of(reply);
+        if let Ok(receipt) = &result {
+            observed.span.record("position", receipt.position.0);
+        }
+        observed.end(match &result {
+            Ok(_) if is_repeat => "repeated",
+            Ok(_) => "accepted",
+            Err(ExecuteError::Refused(_)) => "refused",
+            Err(ExecuteError::Failed(_)) => "failed",
+            Err(ExecuteError::Unknown(_)) => "unknown",
+        });
+        result
+    }
+
+    fn result_of<C: Command>(
+        &self,
+        reply: Result<Reply<C>, CommitError>,
+    ) -> Result<Receipt<C::Event>, ExecuteError<C::Refusal>> {
+        let Reply { task: command, output, answer } = reply.map_err(execute_error)?;
+        match answer {
+            Answer::Durable => {
+                let decision = output.ok_or_else(|| ExecuteError::Unknown(actor_stopped()))?;
+                decision.map_err(ExecuteError::Refused)
+            }
+            Answer::Repeat(first, records) => {
+                let events = guarded(|| command.repeated_events(&self.log.types, &records));
+                // The first use did write, so a failure here must not say that nothing was.
+                let events = events.map_err(ExecuteError::Unknown)?;
+                Ok(Receipt { events, position: first.end.position, time: first.end.time })
+            }
+            Answer::Failed(failure) => Err(execute_error(failure)),
         }
     }
-}
 
-impl DecisionHandle {
-    pub fn new(log: Arc<Log>, settings: Settings) -> (Self, ChildSpec) {
-        let (inbox, messages) = mpsc::unbounded_channel();
-        let messages = Arc::new(Mutex::new(messages));
-        let max_in_flight = settings.max_in_flight;
-        let permits = Arc::new(Semaphore::new(max_in_flight as usize));
-        let decisions = Self { log: log.clone(), inbox: inbox.clone(), permits, max_in_flight };
-        let actor =
-            move || Consistency::new(log.clone(), &settings, inbox.clone(), messages.clone());
-        (decisions, ChildSpec::new(ACTOR, actor))
+    /// A copy of a model that has folded every event acknowledged so far.
+    pub async fn read_model<M: Evolve + Clone>(&self, key: M::Key) -> Result<M> {
+        let observed = ObservedCall::start::<ReadModel<M>>();
+        let caller = Caller { origin: Origin::default(), span: observed.span.clone() };
+        let result = match self.submit(ReadModel::<M>(key), caller, None).await {
+            Err(failure) | Ok(Reply { answer: Answer::Failed(failure), .. }) => Err(failure.into()),
+            Ok(Reply { output, .. }) => output.ok_or_else(actor_stopped),
+        };
+        observed.end(if result.is_ok() { "read" } else { "failed" });
+        result
     }
 
-    pub async fn execute<T: Task>(
+    /// Waits for a permit, queues the task, and waits for the reply.
+    async fn submit<T: Task>(
         &self,
         task: T,
-        request: Request,
-    ) -> Result<Receipt<T::Event>, ExecuteError<T::Refusal>> {
-        let span = tracing::info_span!(
-            "decision",
-            decider = T::name(),
-            models = Empty,
-            position = Empty,
-            outcome = Empty
-        );
-        let start = Instant::now();
-        let closed = unchecked(Error::Closed, request.claim.is_some());
+        caller: Caller,
+        key: Option<IdempotencyKey>,
+    ) -> Result<Reply<T>, CommitError> {
         let Ok(_permit) = self.permits.clone().acquire_owned().await else {
-            return Err(closed.into());
+            return Err(failure_before_check(Error::Closed, key.as_ref()));
         };
-        let (reply, answer) = oneshot::channel();
-        let job = Job {
-            context: Context {
-                now: Head::EMPTY.time,
-                head: Position::ZERO,
-                origin: request.origin,
-            },
-            claim: request.claim,
-            span: span.clone(),
-            pins: SmallVec::new(),
-            _permit,
-            work: Typed::new(task, reply),
-        };
-        self.inbox.send(Message::Job(Box::new(job))).map_err(|_| closed)?;
-        let lost = |_| ExecuteError::Unknown(Error::store("the consistency actor stopped"));
-        let Reply { task, verdict, outcome } = answer.await.map_err(lost)?;
-        let receipt = |events, Success { end, .. }| Receipt {
-            events,
-            position: end.position,
-            time: end.time,
-        };
-        let (label, result) = match (outcome, verdict) {
-            (Outcome::Decided(success), Some(Ok(events))) => {
-                ("accepted", Ok(receipt(events, success)))
-            }
-            (Outcome::Decided(_), Some(Err(refusal))) => {
-                (T::REFUSED, Err(ExecuteError::Refused(refusal)))
-            }
-            (Outcome::Decided(_), None) => unreachable!("a job is decided by giving it a verdict"),
-            (Outcome::Repeat(first, records), _) => {
-                // The first attempt did write, so a failure here must not say that nothing was.
-                let events = guarded(|| task.recall(&self.log.types, &records?))
-                    .map_err(ExecuteError::Unknown);
-                ("repeated", events.map(|events| receipt(events, first)))
-            }
-            (Outcome::Failed(CommitError::NotWritten(error)), _) => {
-                ("failed", Err(ExecuteError::Failed(error)))
-            }
-            (Outcome::Failed(CommitError::Unknown(error)), _) => {
-                ("unknown", Err(ExecuteError::Unknown(error)))
-            }
-        };
-        counter!("bailiwick_decisions_total", "decider" => T::name(), "outcome" => label)
-            .increment(1);
-        histogram!("bailiwick_decision_seconds", "decider" => T::name()).record(start.elapsed());
-        span.record("outcome", label)
-            .record("position", result.as_ref().ok().map(|receipt| receipt.position.0));
-        result
+        let (call, reply) = task::call(task);
+        self.queue.send(Box::new(Job { call, caller, key, pins: SmallVec::new(), _permit }));
+        // An actor that fails drops the jobs that it holds, at whatever stage they are.
+        reply.await.map_err(|_| CommitError::Unknown(actor_stopped()))
     }
 
     /// Waits until every call that came before has been answered, and turns later ones away.
     pub async fn drain(&self) -> Result<()> {
-        const PATIENCE: Duration = Duration::from_secs(60);
-        let all =
-            tokio::time::timeout(PATIENCE, self.permits.acquire_many(self.max_in_flight)).await;
+        // The semaphore is fair, so this waits behind earlier callers and ahead of later ones.
+        let all_permits = self.permits.acquire_many(self.max_in_flight);
+        let drained = tokio::time::timeout(DRAIN_TIMEOUT, all_permits).await;
         self.permits.close();
-        all.map(drop).map_err(|_| Error::Stuck(vec![ACTOR.into()]))
+        match drained {
+            Ok(_) => Ok(()),
+            Err(_) => Err(Error::Stuck(vec![sequencer::NAME.into()])),
+        }
+    }
+}
+
+fn actor_stopped() -> Error {
+    Error::store("the consistency actor stopped before it could answer")
+}
+
+fn execute_error<R>(failure: CommitError) -> ExecuteError<R> {
+    match failure {
+        CommitError::NotWritten(error) => ExecuteError::Failed(error),
+        CommitError::Unknown(error) => ExecuteError::Unknown(error),
+    }
+}
+
+/// The span and the metrics of one call.
+struct ObservedCall {
+    name: &'static str,
+    span: tracing::Span,
+    start: Instant,
+}
+
+impl ObservedCall {
+    fn start<T: Task>() -> Self {
+        let name = T::name();
+        let span = tracing::info_span!(
+            "decision",
+            decider = name,
+            models = Empty,
+            position = Empty,
+            outcome = Empty
+        );
+        Self { name, span, start: Instant::now() }
+    }
+
+    fn end(self, outcome: &'static str) {
+        self.span.record("outcome", outcome);
+        telemetry::call_answered(self.name, outcome, self.start.elapsed());
     }
 }

@@ -1,127 +1,158 @@
-//! Idempotency keys: stored with a success, and looked up inside the turn.
+//! Idempotency keys: stored in the same commit as a success, and looked up inside a turn.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-
+use bytes::Bytes;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::limit::Limit;
-use crate::log::Log;
 use crate::raw::record::{from_bytes, to_bytes};
-use crate::raw::{EventId, Head, Origin, Position, Query, Span, Stored};
-use crate::store::{Commit, CommitError, Space, StateKey, Store};
+use crate::raw::{EventId, Head, Origin, Position, Span};
+use crate::store::{Space, StateKey};
 
-/// A key, and the digest of the command that comes with it.
+/// The second byte of a stored key says whose it is. These numbers are stored.
+const ANONYMOUS: u8 = 0;
+const USER: u8 = 1;
+const REACTION: u8 = 2;
+
+/// A key, with the digest of the command that it came with.
 pub(crate) struct IdempotencyKey {
-    pub(super) key: StateKey,
+    pub(super) stored_as: StateKey,
     command: u128,
 }
 
 impl IdempotencyKey {
-    /// A caller's key, which belongs to the user.
-    pub fn new(key: &str, origin: &Origin, command: u128) -> Result<Self> {
-        if key.is_empty() {
+    /// A caller's key. Different users can use the same text.
+    pub fn new(text: &str, origin: &Origin, command: u128) -> Result<Self> {
+        if text.is_empty() {
             return Err(Error::Invalid("an idempotency key must not be empty".into()));
         }
-        Limit::NameBytes.check(key.len())?;
+        Limit::NameBytes.check(text.len())?;
         let owner = match &origin.user {
-            None => Space::Idempotency.key().bytes([0]),
-            Some(user) => Space::Idempotency.key().bytes([1]).part(user),
+            None => Space::Idempotency.key().bytes([ANONYMOUS]),
+            Some(user) => Space::Idempotency.key().bytes([USER]).part(user),
         };
-        Ok(Self { key: owner.bytes(key), command })
+        Ok(Self { stored_as: owner.bytes(text), command })
     }
 
-    /// The key of a reaction's command. No caller can give it, and it holds even if the command
-    /// comes out differently the second time.
+    /// The key of a reaction's command, which no caller can give. It has no digest, so it also holds
+    /// if the command comes out differently in a second try.
     pub fn of_reaction(name: &str, cause: EventId, number: u128) -> Self {
-        Self {
-            key: Space::Idempotency.key().bytes([2]).part(name).bytes(to_bytes(&(cause, number))),
-            command: 0,
-        }
+        let owner = Space::Idempotency.key().bytes([REACTION]).part(name);
+        Self { stored_as: owner.bytes(to_bytes(&(cause, number))), command: 0 }
+    }
+
+    /// The success to repeat, given this key's first use.
+    pub(super) fn repeat_of(&self, first: KeyUse) -> Result<Success> {
+        if first.command == self.command { Ok(first.success) } else { Err(Error::KeyReused) }
     }
 }
 
-/// Where an append ended, and how many events it had.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+/// What a command that succeeded has appended.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(super) struct Success {
+    /// The position and the time of its receipt.
     pub end: Head,
     pub events: u32,
 }
 
 impl Success {
-    /// The append's records, which must be durable. A page never ends inside an append.
-    pub async fn records(self, log: &Log) -> Result<Vec<Stored>> {
+    pub fn span(self) -> Span {
         let until = self.end.position;
-        let span = Span { after: Position(until.0.saturating_sub(self.events.into())), until };
-        Ok(log.reader(&Query::all(), span).next().await?.unwrap_or_default())
+        Span { after: Position(until.0.saturating_sub(self.events.into())), until }
     }
 }
 
+/// What is stored under a key.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Used {
+pub(super) struct KeyUse {
     command: u128,
     success: Success,
 }
 
-/// The answer to a command that failed before its key could be looked up. It may be a repeat, and a
-/// caller who is told that nothing was written might send it again under a new key.
-pub(super) fn unchecked(error: Error, has_key: bool) -> CommitError {
-    if has_key { CommitError::Unknown(error) } else { CommitError::NotWritten(error) }
-}
-
-/// Whether a stored key belongs to a success at or before `head`.
+/// Whether the value of a stored key belongs to a success at or before `head`.
 pub(crate) fn is_key_used_by(stored: &[u8], head: Position) -> Result<bool> {
-    Ok(from_bytes::<Used>(stored)?.success.end.position <= head)
+    Ok(from_bytes::<KeyUse>(stored)?.success.end.position <= head)
 }
 
-/// The keys that the current batch may meet.
+/// Counts the batches of one actor.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct BatchNumber(u64);
+
+/// The keys of batches that are not durable yet. A look-up in the store would miss them.
 #[derive(Default)]
-pub(super) struct Keys {
-    /// Each with the batch that stores it; 0 if it is stored already.
-    used: HashMap<StateKey, (u64, Used)>,
-    batch: u64,
-    durable_batch: Arc<AtomicU64>,
+pub(super) struct UncommittedKeys {
+    uses: HashMap<StateKey, (BatchNumber, KeyUse)>,
+    current_batch: BatchNumber,
 }
 
-impl Keys {
-    /// Begins a batch that has these claims. The caller holds the turn.
-    pub async fn begin(&mut self, store: &dyn Store, keys: Vec<StateKey>) -> Result<()> {
-        self.batch += 1;
-        // Forgetting comes before reading: what is durable by now, the read below finds.
-        let durable = self.durable_batch.load(Ordering::Acquire);
-        if !self.used.is_empty() {
-            self.used.retain(|_, (batch, _)| *batch > durable);
-        }
-        if !keys.is_empty() {
-            for (key, stored) in keys.iter().zip(store.get(keys.clone()).await?) {
-                if let Some(bytes) = stored {
-                    self.used.insert(key.clone(), (0, from_bytes(&bytes)?));
-                }
-            }
-        }
-        Ok(())
+impl UncommittedKeys {
+    pub fn get(&self, key: &IdempotencyKey) -> Option<KeyUse> {
+        self.uses.get(&key.stored_as).map(|(_, first)| *first)
     }
 
-    /// The first success under this key, if there was one.
-    pub fn first(&self, claim: &IdempotencyKey) -> Result<Option<Success>> {
-        match self.used.get(&claim.key) {
-            Some((_, used)) if used.command != claim.command => Err(Error::KeyReused),
-            used => Ok(used.map(|(_, used)| used.success)),
+    /// Uses a key up in the current batch. Returns the entry for that batch to store.
+    pub fn add(&mut self, key: &IdempotencyKey, success: Success) -> (StateKey, Bytes) {
+        let first = KeyUse { command: key.command, success };
+        self.uses.insert(key.stored_as.clone(), (self.current_batch, first));
+        (key.stored_as.clone(), to_bytes(&first))
+    }
+
+    /// Returns the number of the current batch, and begins the next.
+    pub fn end_batch(&mut self) -> BatchNumber {
+        let ended = self.current_batch;
+        self.current_batch.0 += 1;
+        ended
+    }
+
+    /// Forgets the keys of this batch and of all before it. Call it only between batches: a batch
+    /// that has already asked the store would find such a key in neither place.
+    pub fn mark_durable(&mut self, durable: BatchNumber) {
+        if !self.uses.is_empty() {
+            self.uses.retain(|_, (batch, _)| *batch > durable);
         }
     }
 
-    pub fn store(&mut self, claim: &IdempotencyKey, success: Success, commit: &mut Commit) {
-        let used = Used { command: claim.command, success };
-        commit.state.push((claim.key.clone(), to_bytes(&used)));
-        self.used.insert(claim.key.clone(), (self.batch, used));
+    /// Forgets all keys. The numbering goes on, since earlier commits may still report their end.
+    pub fn clear(&mut self) {
+        self.uses.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SUCCESS: Success =
+        Success { end: Head { position: Position(7), ..Head::EMPTY }, events: 2 };
+
+    fn key(text: &str, command: u128) -> IdempotencyKey {
+        IdempotencyKey::new(text, &Origin::default(), command).unwrap()
     }
 
-    /// To be called once the current batch is durable.
-    pub fn on_durable(&self) -> impl FnOnce() + Send + use<> {
-        let durable = self.durable_batch.clone();
-        let batch = self.batch;
-        move || _ = durable.fetch_max(batch, Ordering::Release)
+    #[test]
+    fn the_stored_form_of_keys_never_changes() {
+        assert_eq!(key("k", 0).stored_as.0, b"\x02\x00k");
+        let origin = Origin { user: Some("u1".into()), ..Origin::default() };
+        assert_eq!(
+            IdempotencyKey::new("k", &origin, 0).unwrap().stored_as.0,
+            b"\x02\x01\x00\x02u1k"
+        );
+        let reaction = IdempotencyKey::of_reaction("r", Position(300).into(), 5);
+        assert_eq!(reaction.stored_as.0, b"\x02\x02\x00\x01r\xac\x02\x00\x05");
+    }
+
+    #[test]
+    fn a_key_is_remembered_until_its_own_batch_is_durable() {
+        let mut keys = UncommittedKeys::default();
+        keys.add(&key("a", 1), SUCCESS);
+        let first_batch = keys.end_batch();
+        keys.add(&key("b", 1), SUCCESS);
+        keys.mark_durable(first_batch);
+        assert!(keys.get(&key("a", 1)).is_none());
+
+        let first_use = keys.get(&key("b", 1)).unwrap();
+        assert_eq!(key("b", 1).repeat_of(first_use).unwrap(), SUCCESS);
+        assert!(matches!(key("b", 2).repeat_of(first_use), Err(Error::KeyReused)));
     }
 }

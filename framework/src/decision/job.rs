@@ -1,183 +1,186 @@
-//! A task with its caller's reply, behind one type for the actor.
+//! A job, and its stages on the way through a turn. Each stage is a type, and is the only way to the
+//! next:
+//!
+//! 1. A [`Job`] is queued, or waits for models.
+//! 2. A [`CheckedJob`] has had its idempotency key looked up in this turn. Only this can run.
+//! 3. A [`DecidedJob`] has an outcome, which its caller hears once the batch is durable.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
 use smallvec::SmallVec;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::OwnedSemaphorePermit;
 
+use super::batch::{Caller, DecisionBatch};
 use super::cache::SlotId;
-use super::idempotency::{IdempotencyKey, Success};
-use super::task::{Task, Verdict};
-use super::{Context, Missing, Models};
+use super::idempotency::{IdempotencyKey, KeyUse, Success, UncommittedKeys};
+use super::query::Attempt;
+use super::task::{Answer, Call};
+use crate::clock::Clock;
 use crate::error::{Error, Result, guarded};
-use crate::event::{Appendable, Types};
-use crate::evolution::{Catalogue, CatalogueEntry};
-use crate::limit::Limit;
 use crate::log::Log;
-use crate::raw::{Position, Stored};
-use crate::store::CommitError;
+use crate::raw::record::from_bytes;
+use crate::raw::{Query, Stored};
+use crate::store::{CommitError, KeyedState};
 
-/// What the actor made of a job. It holds only once the batch is durable.
-pub(super) enum Outcome {
-    /// The task has its verdict, which for a success took effect thus.
-    Decided(Success),
-    /// The first success, and its records once they have been read.
-    Repeat(Success, Result<Vec<Stored>>),
-    Failed(CommitError),
-}
+/// A decision that takes longer than this is logged, since all others have waited for it.
+const SLOW_DECISION: Duration = Duration::from_millis(50);
 
-impl Outcome {
-    /// What to answer once the batch's commit has ended thus.
-    pub fn given(self, commit: &Result<(), CommitError>, job: &Job) -> Self {
-        let Err(failure) = commit else { return self };
-        let (CommitError::NotWritten(error) | CommitError::Unknown(error)) = failure;
-        match self {
-            Self::Failed(_) => self,
-            // The first attempt may be in the batch that failed, or long since stored.
-            Self::Repeat(..) => Self::Failed(CommitError::Unknown(error.clone())),
-            Self::Decided(success) if success.events == 0 && job.claim.is_none() => {
-                error.clone().into()
-            }
-            Self::Decided(_) => Self::Failed(failure.clone()),
-        }
-    }
-}
-
-impl From<Error> for Outcome {
-    fn from(error: Error) -> Self {
-        Self::Failed(CommitError::NotWritten(error))
-    }
-}
-
-/// One append, encoded, with what it adds to the catalogue.
-#[derive(Default)]
-pub(crate) struct Encoded {
-    pub records: SmallVec<[Stored; 1]>,
-    pub grown: Vec<CatalogueEntry>,
-}
-
-pub(crate) fn encode_append<E: Appendable>(
-    events: &[E],
-    context: &Context,
-    types: &Types,
-    catalogue: &Catalogue,
-    buffer: &mut BytesMut,
-) -> Result<Encoded> {
-    Limit::EventsPerAppend.check(events.len())?;
-    let mut encoded = SmallVec::<[_; 1]>::new();
-    let mut grown = Vec::new();
-    let mut bytes = 0;
-    for (event, position) in events.iter().zip(context.head.0 + 1..) {
-        let event = guarded(|| catalogue.admit(types, event, Position(position), &mut grown))?;
-        if let Some(target) =
-            event.retracts.filter(|target| !(1..position).contains(&target.position().0))
-        {
-            return Err(Error::Invalid(format!("there is no event {target} to retract")));
-        }
-        bytes += event.size();
-        Limit::AppendBytes.check(bytes)?;
-        encoded.push(event);
-    }
-    Ok(Encoded {
-        records: Stored::append(&encoded, context.head, context.now, &context.origin, buffer)
-            .collect(),
-        grown,
-    })
-}
-
-pub(super) trait Work: Send {
-    fn name(&self) -> &'static str;
-    fn ask(&self, models: &Models<'_>) -> Result<(), Missing>;
-    fn run(&mut self, models: &Models<'_>, context: &Context) -> Result<(), Missing>;
-    /// `None` for a refusal.
-    fn encode(
-        &self,
-        context: &Context,
-        types: &Types,
-        catalogue: &Catalogue,
-        buffer: &mut BytesMut,
-    ) -> Option<Result<Encoded>>;
-    fn answer(&mut self, outcome: Outcome);
-}
-
-/// What the caller gets back. Users' values are thus dropped on the caller's task.
-pub(super) struct Reply<T: Task> {
-    pub task: T,
-    pub verdict: Option<Verdict<T>>,
-    pub outcome: Outcome,
-}
-
-pub(super) struct Typed<T: Task> {
-    verdict: Option<Verdict<T>>,
-    unanswered: Option<(T, oneshot::Sender<Reply<T>>)>,
-}
-
-impl<T: Task> Typed<T> {
-    pub fn new(task: T, reply: oneshot::Sender<Reply<T>>) -> Self {
-        Self { verdict: None, unanswered: Some((task, reply)) }
-    }
-}
-
-impl<T: Task> Work for Typed<T> {
-    fn name(&self) -> &'static str {
-        T::name()
-    }
-
-    fn ask(&self, models: &Models<'_>) -> Result<(), Missing> {
-        self.unanswered.as_ref().map_or(Ok(()), |(task, _)| task.ask(models))
-    }
-
-    fn run(&mut self, models: &Models<'_>, context: &Context) -> Result<(), Missing> {
-        self.verdict =
-            self.unanswered.as_mut().map(|(task, _)| task.run(models, context)).transpose()?;
-        Ok(())
-    }
-
-    fn encode(
-        &self,
-        context: &Context,
-        types: &Types,
-        catalogue: &Catalogue,
-        buffer: &mut BytesMut,
-    ) -> Option<Result<Encoded>> {
-        let events = self.verdict.as_ref()?.as_ref().ok()?;
-        Some(encode_append(events, context, types, catalogue, buffer))
-    }
-
-    fn answer(&mut self, outcome: Outcome) {
-        if let Some((task, reply)) = self.unanswered.take() {
-            // A caller that has given up is no error.
-            let _ = reply.send(Reply { task, verdict: self.verdict.take(), outcome });
-        }
-    }
-}
-
-pub(super) struct Job<W: ?Sized = dyn Work> {
-    pub context: Context,
-    pub claim: Option<Box<IdempotencyKey>>,
-    pub span: tracing::Span,
-    /// The models that stay in the cache while this job waits for others.
+pub(super) struct Job {
+    pub call: Box<dyn Call>,
+    pub caller: Caller,
+    pub key: Option<IdempotencyKey>,
+    /// The models that stay in the cache until this job has run.
     pub pins: SmallVec<[SlotId; 2]>,
-    /// Held until the answer, also if the caller has given up.
+    /// Held until the reply, also if the caller has given up, so that permits bound all jobs.
     pub _permit: OwnedSemaphorePermit,
-    pub work: W,
+}
+
+/// The failure of a call whose key, if it has one, has not been looked up. It may be a repeat, and a
+/// caller who is told that nothing was written might send it again under a new key.
+pub(super) fn failure_before_check(error: Error, key: Option<&IdempotencyKey>) -> CommitError {
+    match key {
+        Some(_) => CommitError::Unknown(error),
+        None => CommitError::NotWritten(error),
+    }
 }
 
 impl Job {
-    /// Answers once the batch is durable. A repeat's records are read first, while the job still
-    /// holds its permit, so that a shutdown cannot close the store under that read.
-    pub fn conclude(self: Box<Self>, outcome: Outcome, log: &Arc<Log>) {
-        let Outcome::Repeat(first, _) = outcome else { return self.answer(outcome) };
-        let log = log.clone();
-        tokio::spawn(async move { self.answer(Outcome::Repeat(first, first.records(&log).await)) });
+    pub fn reply(self, answer: Answer) {
+        self.call.reply(answer);
     }
 
-    pub fn answer(mut self: Box<Self>, outcome: Outcome) {
-        // Without a caller, the task is dropped here, and that is users' code.
-        let _ = guarded(move || {
-            self.work.answer(outcome);
-            Ok(())
-        });
+    /// Answers a job that could not get as far as a turn.
+    pub fn fail_before_check(self, error: Error) {
+        let failure = failure_before_check(error, self.key.as_ref());
+        self.reply(Answer::Failed(failure));
     }
+}
+
+pub(super) struct CheckedJob {
+    pub job: Box<Job>,
+    /// What the store has under the job's key.
+    stored_use: Option<KeyUse>,
+}
+
+impl CheckedJob {
+    /// Looks up the keys of the first `count` jobs, and takes those jobs. The caller must hold the
+    /// turn, so that no other node can use a key meanwhile. After an error, `jobs` is unchanged.
+    pub async fn take(
+        jobs: &mut VecDeque<Box<Job>>,
+        count: usize,
+        state: &dyn KeyedState,
+    ) -> Result<VecDeque<Self>> {
+        let count = count.min(jobs.len());
+        let keys = jobs.range(..count).filter_map(|job| job.key.as_ref());
+        let keys: Vec<_> = keys.map(|key| key.stored_as.clone()).collect();
+        let mut stored_uses = VecDeque::with_capacity(keys.len());
+        if !keys.is_empty() {
+            for value in state.get(keys).await? {
+                stored_uses.push_back(value.as_deref().map(from_bytes).transpose()?);
+            }
+        }
+        let check = |job: Box<Job>| {
+            let stored_use =
+                if job.key.is_some() { stored_uses.pop_front().flatten() } else { None };
+            Self { job, stored_use }
+        };
+        Ok(jobs.drain(..count).map(check).collect())
+    }
+
+    /// Runs the job in a batch, unless it is a repeat.
+    pub fn run(
+        &mut self,
+        batch: &mut DecisionBatch<'_>,
+        keys: &mut UncommittedKeys,
+        clock: &Clock,
+        log: &Log,
+    ) -> Result<Attempt<Outcome>> {
+        let Job { call, caller, key, .. } = &mut *self.job;
+        if let Some(key) = key
+            && let Some(first) = self.stored_use.or_else(|| keys.get(key))
+        {
+            return Ok(Attempt::Done(Outcome::Repeat(key.repeat_of(first)?)));
+        }
+
+        let _entered = caller.span.enter();
+        let now = guarded(|| Ok(clock.now()))?;
+        let earlier_records = batch.records().len();
+        let start = Instant::now();
+        let attempt = call.run(batch, caller, now);
+        let elapsed = start.elapsed();
+        if elapsed > SLOW_DECISION {
+            tracing::warn!(
+                decider = call.name(),
+                ?elapsed,
+                "a slow decision has held up all others"
+            );
+        }
+        let success = match attempt? {
+            Attempt::Missing(missing) => return Ok(Attempt::Missing(missing)),
+            Attempt::Done(success) => success,
+        };
+
+        if let (Some(key), Some(success)) = (&key, success) {
+            batch.put_state(keys.add(key, success));
+        }
+        let records = &batch.records()[earlier_records..];
+        log.trace_links.offer(&log.types, records, &caller.span);
+        let has_written = success.is_some() && (key.is_some() || !records.is_empty());
+        Ok(Attempt::Done(if has_written { Outcome::Wrote } else { Outcome::WroteNothing }))
+    }
+}
+
+/// What a batch has made of a job.
+pub(super) enum Outcome {
+    /// It has added events or its key to the batch.
+    Wrote,
+    /// It was refused, only read, or had neither events nor a key.
+    WroteNothing,
+    /// Its key has had this success before.
+    Repeat(Success),
+    Failed(Error),
+}
+
+pub(super) struct DecidedJob {
+    pub job: Box<Job>,
+    pub outcome: Outcome,
+}
+
+impl DecidedJob {
+    /// Answers the caller, now that the batch's commit has ended.
+    pub fn reply(self, commit: &Result<(), CommitError>, log: &Arc<Log>) {
+        let failure = match (self.outcome, commit.clone()) {
+            (Outcome::Wrote | Outcome::WroteNothing, Ok(())) => {
+                return self.job.reply(Answer::Durable);
+            }
+            (Outcome::Repeat(first), Ok(())) => {
+                tokio::spawn(reply_to_repeat(self.job, first, log.clone()));
+                return;
+            }
+            (Outcome::Failed(error), _) => CommitError::NotWritten(error),
+            (Outcome::Wrote, Err(failure)) => failure,
+            // Its result may rest on events that were lost, so it is not passed on.
+            (Outcome::WroteNothing, Err(failure)) => CommitError::NotWritten(failure.into()),
+            // The first use may be in the batch that failed, or long since stored.
+            (Outcome::Repeat(_), Err(failure)) => CommitError::Unknown(failure.into()),
+        };
+        self.job.reply(Answer::Failed(failure));
+    }
+}
+
+/// The job keeps its permit during the read, so a shutdown cannot close the store under it.
+async fn reply_to_repeat(job: Box<Job>, first: Success, log: Arc<Log>) {
+    job.reply(match records_of(first, &log).await {
+        Ok(records) => Answer::Repeat(first, records),
+        // The first use did write, so this must not say that nothing was.
+        Err(error) => Answer::Failed(CommitError::Unknown(error)),
+    });
+}
+
+async fn records_of(success: Success, log: &Log) -> Result<Vec<Stored>> {
+    // One page is enough, because a page never ends inside an append.
+    let page = log.reader(&Query::all(), success.span()).next().await?;
+    Ok(page.unwrap_or_default())
 }

@@ -1,28 +1,58 @@
-//! Deciders, their models, and the actor that runs them one after another.
+//! Deciders, their models, and the consistency actor that runs them one after another.
+//!
+//! Start with `sequencer`, which has the loop. A command passes through these files:
+//!
+//! | File | Does |
+//! |---|---|
+//! | `handle` | On the caller's task: takes a permit, queues a job, and waits for the answer |
+//! | `queue` | Holds jobs until the actor takes them, also while the actor is being replaced |
+//! | `sequencer` | The consistency actor: receive, turn, catch up, decide, commit, reply |
+//! | `job` | The stages of a job, each a type: queued, checked for its key, decided |
+//! | `batch` | Decides and encodes, with no I/O. The test kit's `Scenario` runs the same code |
+//! | `loader` | Loads missing models off the actor, and keeps the jobs that wait for them |
+//! | `cache` | Finds models, keeps them current, and evicts them |
+//!
+//! # Invariants
+//!
+//! 1. Every ready model in the cache equals a fresh fold of the log up to the actor's tip. The tip
+//!    includes events that are not durable yet.
+//! 2. So no caller is answered before all that its job saw is durable. That goes for refusals and
+//!    for reads of a model too.
+//! 3. After a failed commit, the tip and the cache are dropped together.
+//! 4. A job runs only after its idempotency key has been looked up in the same turn.
 
+mod append;
+mod batch;
 mod cache;
+mod command;
 mod decider;
-pub(crate) mod fold;
+mod fold;
 mod handle;
 mod idempotency;
 mod job;
+mod loader;
+mod message;
 mod model;
 mod query;
+mod queue;
+mod replay;
 mod sequencer;
 mod task;
 mod uncommitted;
 
-pub use decider::{Context, Decider, Receipt};
-pub use model::{Evolve, Model};
-pub use query::{Each, Missing, Models, NoKey, Query, State, no_key};
-pub use task::Append;
+pub use self::append::Append;
+pub use self::decider::{Context, Decider, Receipt};
+pub use self::model::{Evolve, Model};
+pub use self::query::{Each, Missing, Models, NoKey, Query, State, no_key};
 
-pub(crate) use handle::{DecisionHandle, Request, Settings};
-pub(crate) use idempotency::{IdempotencyKey, is_key_used_by};
-pub(crate) use task::{ReadModel, Task};
 #[cfg(feature = "testing")]
-pub(crate) use {
-    cache::SlotId,
-    job::encode_append,
-    query::{Attempt, Lookup, ModelKey},
-};
+pub(crate) use self::batch::{Caller, DecisionBatch, Tip};
+#[cfg(feature = "testing")]
+pub(crate) use self::cache::{Cache, CachedModel};
+pub(crate) use self::command::Command;
+pub(crate) use self::handle::DecisionHandle;
+pub(crate) use self::idempotency::{IdempotencyKey, is_key_used_by};
+#[cfg(feature = "testing")]
+pub(crate) use self::query::{Attempt, MissingModels};
+pub(crate) use self::replay::fold_afresh;
+pub(crate) use self::sequencer::Settings;

@@ -1,6 +1,6 @@
 //! How a decider asks for its models.
 
-use std::any::{Any, TypeId, type_name};
+use std::any::{Any, type_name};
 use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::fmt;
@@ -8,13 +8,11 @@ use std::fmt;
 use itertools::Itertools;
 use smallvec::SmallVec;
 
-use super::cache::SlotId;
-use super::fold::{Fold, Folded};
-use super::{Evolve, Model};
+use super::cache::{Cache, SlotId};
+use super::fold::{Fold, Folded, ModelKey};
+use super::model::{Evolve, Model};
 use crate::error::{Error, Result, guarded};
-use crate::event::Key;
 use crate::limit::Limit;
-use crate::raw::Tags;
 
 /// Declares the models that a decider depends on. Derive it, or write it to walk a tree.
 ///
@@ -57,6 +55,8 @@ pub trait Query: Send + Sync + 'static {
 }
 
 /// The models of the decider `Q`, in fields with the names that its `#[query]` gives them.
+///
+/// Inside `impl Decider`, `Self::State<'_>` is the same type, and needs no import.
 pub type State<'a, Q> = <Q as Query>::State<'a>;
 
 /// A model has yet to be loaded. Pass this on with `?`.
@@ -65,44 +65,35 @@ pub struct Missing(());
 
 /// The models that are ready, all as of one position.
 pub struct Models<'a> {
-    lookup: &'a dyn Lookup,
+    cache: &'a Cache,
     asked: RefCell<Asked>,
 }
 
 /// The models for a number of keys that is known only at run time, in the order of those keys.
 pub struct Each<'a, M: Model>(Vec<&'a Folded<M>>);
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct ModelKey {
-    /// The fold's type, and a number for each fold that is not to be shared.
-    pub model: (TypeId, u64),
-    pub tags: Tags,
-}
-
-impl ModelKey {
-    #[inline]
-    pub fn of<M: Model>(key: &M::Key) -> Self {
-        let mut tags = Tags::new();
-        key.put_tags(&mut tags);
-        Self { model: (TypeId::of::<M>(), 0), tags }
-    }
-}
-
-pub(crate) trait Lookup {
-    fn ready(&self, key: &ModelKey) -> Option<(SlotId, &dyn Fold)>;
-}
-
+/// What a query has asked for so far.
 #[derive(Default)]
-pub(crate) struct Asked {
-    pub found: SmallVec<[SlotId; 4]>,
-    pub wanted: Vec<(ModelKey, Box<dyn Fold>)>,
+struct Asked {
+    models: MissingModels,
     count: usize,
-    names: SmallVec<[&'static str; 4]>,
+    type_names: SmallVec<[&'static str; 4]>,
 }
 
+/// Why a query could not be answered from the cache.
+#[derive(Default)]
+pub(crate) struct MissingModels {
+    /// The models that are not ready, each in its starting state.
+    pub wanted: Vec<(ModelKey, Box<dyn Fold>)>,
+    /// The models that were there. They must stay while the others are loaded.
+    pub found: SmallVec<[SlotId; 4]>,
+}
+
+/// The result of running something that asks for models.
 pub(crate) enum Attempt<T> {
     Done(T),
-    Missing(Asked),
+    /// It has had no effect, and can be run again once these are loaded.
+    Missing(MissingModels),
 }
 
 impl<'a> Models<'a> {
@@ -112,20 +103,29 @@ impl<'a> Models<'a> {
         Ok(&self.folded::<M>(key)?.model)
     }
 
+    /// The model for a key that there may not be. With no key, the decision does not depend on it.
+    pub fn optional<M: Evolve>(
+        &self,
+        key: Option<&impl Borrow<M::Key>>,
+    ) -> Result<Option<&'a M>, Missing> {
+        key.map(|key| self.get(key.borrow())).transpose()
+    }
+
     /// The model for each key. With no keys, the decision depends on none of these models.
     pub fn each<M: Evolve>(
         &self,
         keys: impl IntoIterator<Item: Borrow<M::Key>>,
     ) -> Result<Each<'a, M>, Missing> {
-        // Every key is asked for before the first `?`, so that all load together.
+        // One key past the limit is enough to report it, and ends an endless iterator.
         let keys = keys.into_iter().take(Limit::ModelsPerDecision.max() + 1);
+        // Every key is asked for before the first failure counts, so that all load together.
         let models: Vec<_> = keys.map(|key| self.folded(key.borrow())).collect();
         models.into_iter().collect::<Result<_, _>>().map(Each)
     }
 
     #[inline]
     fn folded<M: Evolve>(&self, key: &M::Key) -> Result<&'a Folded<M>, Missing> {
-        self.asked.borrow_mut().names.push(type_name::<M>());
+        self.asked.borrow_mut().type_names.push(type_name::<M>());
         self.fold(ModelKey::of::<M>(key), || Folded::<M>::new(key.clone()))
     }
 
@@ -140,46 +140,54 @@ impl<'a> Models<'a> {
         if asked.count > Limit::ModelsPerDecision.max() {
             return Err(Missing(()));
         }
-        let Some((slot, fold)) = self.lookup.ready(&key) else {
-            asked.wanted.push((key, Box::new(new())));
+        let Some((slot, fold)) = self.cache.ready(&key) else {
+            asked.models.wanted.push((key, Box::new(new())));
             return Err(Missing(()));
         };
-        asked.found.push(slot);
+        asked.models.found.push(slot);
         Ok((fold as &dyn Any).downcast_ref().expect("a key names its model's type"))
     }
 
-    /// Fails if anything that was asked for is missing, even if the query has swallowed that.
+    /// Fails if anything that was asked for is missing. A query that is written by hand could have
+    /// ignored a [`Missing`], and must not be decided on.
     #[inline]
-    pub(crate) fn complete(&self) -> Result<(), Missing> {
+    pub(crate) fn require_all(&self) -> Result<(), Missing> {
         let asked = self.asked.borrow();
-        let is_complete = asked.wanted.is_empty() && asked.count <= Limit::ModelsPerDecision.max();
-        if is_complete { Ok(()) } else { Err(Missing(())) }
-    }
-
-    /// Records the models' types, but not their keys, which may be personal. Returns their number.
-    #[inline]
-    pub(crate) fn report(&self, span: &tracing::Span) -> usize {
-        let Asked { names, count, .. } = &*self.asked.borrow();
-        if !span.is_disabled() {
-            span.record("models", names.iter().unique().join(", "));
+        if asked.models.wanted.is_empty() && asked.count <= Limit::ModelsPerDecision.max() {
+            Ok(())
+        } else {
+            Err(Missing(()))
         }
-        *count
     }
 
+    /// How many models have been asked for.
+    pub(crate) fn count(&self) -> usize {
+        self.asked.borrow().count
+    }
+
+    /// Records the models' types on a span. Their keys are left out, since they may be personal.
+    #[inline]
+    pub(crate) fn record_on(&self, span: &tracing::Span) {
+        if !span.is_disabled() {
+            span.record("models", self.asked.borrow().type_names.iter().unique().join(", "));
+        }
+    }
+
+    /// Runs users' code on the models that are ready in the cache.
     pub(crate) fn attempt<T>(
-        lookup: &'a dyn Lookup,
+        cache: &'a Cache,
         run: impl FnOnce(&Self) -> Result<T, Missing>,
     ) -> Result<Attempt<T>> {
-        let models = Self { lookup, asked: RefCell::default() };
+        let models = Self { cache, asked: RefCell::default() };
         let result = guarded(|| Ok(run(&models)))?;
         let asked = models.asked.into_inner();
         Limit::ModelsPerDecision.check(asked.count)?;
         match result {
             Ok(done) => Ok(Attempt::Done(done)),
-            Err(_) if asked.wanted.is_empty() => {
-                Err(Error::Program("a query gave `Missing`, but no model is".into()))
+            Err(_) if asked.models.wanted.is_empty() => {
+                Err(Error::Program("a query gave `Missing`, but no model is missing".into()))
             }
-            Err(_) => Ok(Attempt::Missing(asked)),
+            Err(_) => Ok(Attempt::Missing(asked.models)),
         }
     }
 }

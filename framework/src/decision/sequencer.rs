@@ -1,390 +1,393 @@
-//! The consistency actor: it takes a turn, runs a batch of decisions in order, and commits them.
+//! The consistency actor. It puts all decisions of a store into one order.
+//!
+//! [`Sequencer::run_batch`] is its loop. Decisions on one hot tag queue up instead of conflicting,
+//! and one sync serves a whole batch.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use bytes::BytesMut;
 use futures_util::FutureExt;
-use metrics::{counter, gauge, histogram};
-use slab::Slab;
-use tokio::sync::{Mutex, mpsc, watch};
+use ractor::{Actor, ActorRef};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::Models;
-use super::cache::{Cache, SlotId};
-use super::fold::Fold;
-use super::handle::Settings;
-use super::idempotency::{Keys, Success, unchecked};
-use super::job::{Job, Outcome};
-use super::query::{Asked, Attempt};
+use super::batch::{DecisionBatch, Tip};
+use super::cache::Cache;
+use super::idempotency::UncommittedKeys;
+use super::job::{CheckedJob, DecidedJob, Job, Outcome};
+use super::loader::{self, Loader};
+use super::message::Message;
+use super::query::{Attempt, Models};
+use super::queue::JobReceiver;
+use crate::actor::{ChildContext, ChildSpec, Handled, WakeUp};
 use crate::clock::Clock;
-use crate::error::{Error, Result, guarded};
-use crate::evolution::{Catalogue, CatalogueEntry};
+use crate::error::{Error, Result, drop_guarded};
 use crate::log::Log;
 use crate::raw::{Head, Position, Query, Span};
-use crate::store::{Commit, CommitError, Turn};
-use crate::worker::Worker;
+use crate::store::{Commit, CommitError, Durable};
+use crate::telemetry;
 
-/// A batch ends at either size, so that its sync can run while the next is decided.
+pub(super) const NAME: &str = "the consistency actor";
+
+/// A batch ends at this many jobs, so that its sync can run while the next batch is decided. It
+/// matters in the benchmark `spread-1024`, whose clients would otherwise all wait in one batch.
 const BATCH_JOBS: usize = 256;
+
+/// A batch also ends once its records have this size, as in the benchmark `bulk`.
 const BATCH_BYTES: usize = 4 << 20;
-const SLOW: Duration = Duration::from_millis(50);
 
-pub(super) enum Message {
-    Job(Box<Job>),
-    Loaded(SlotId, Result<Box<dyn Fold>>),
-    CommitFailed,
+/// An idle node catches up whenever the log has grown by this many events, so that its next turn
+/// is a short one. The PostgreSQL store still has that many in memory.
+const IDLE_CATCH_UP_EVENTS: u64 = 1024;
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub clock: Clock,
+    pub cache_bytes: u64,
+    pub max_in_flight: u32,
 }
 
-/// Bounded by the permits that jobs hold.
-pub(super) type Inbox = mpsc::UnboundedSender<Message>;
-
-/// A job that waits for models.
-struct Waiting {
-    job: Box<Job>,
-    loads: usize,
-    failure: Option<Error>,
+impl Default for Settings {
+    fn default() -> Self {
+        Self { clock: Clock::default(), cache_bytes: 128 << 20, max_in_flight: 4096 }
+    }
 }
 
-#[derive(Default)]
-struct Batch {
-    commit: Commit,
-    bytes: usize,
-    /// How many models its decisions used.
-    models: usize,
-    outcomes: Vec<(Box<Job>, Outcome)>,
-}
-
-pub(super) struct Consistency {
+/// The state of the consistency actor.
+pub(super) struct Sequencer {
     log: Arc<Log>,
-    clock: Clock,
-    inbox: Inbox,
-    /// Shared with whichever actor replaces this one.
-    messages: Arc<Mutex<mpsc::UnboundedReceiver<Message>>>,
+    settings: Settings,
+    myself: ActorRef<Message>,
+    queue: Arc<JobReceiver>,
+    durable_head: watch::Receiver<Head>,
+    /// `None` at the start and after a failure. It is also `None` during a batch, which puts it back
+    /// only if all went well.
+    tip: Option<Tip>,
+    /// Jobs that have left the queue, and do not wait for a load.
     ready: VecDeque<Box<Job>>,
-    waiting: Slab<Waiting>,
-    /// Whether other jobs were under way beside the last one.
-    is_busy: bool,
-    /// False at the start and after a failed commit, when nothing below can be trusted.
-    is_current: bool,
-    /// The end of the log that the cache has seen, with events that are not durable yet.
-    tip: Head,
-    cache: Cache,
-    catalogue: Catalogue,
-    revision: u64,
-    heads: watch::Receiver<Head>,
-    keys: Keys,
-    /// Records are cut from this, so that a batch takes few allocations.
-    buffer: BytesMut,
+    loader: Loader,
+    keys: UncommittedKeys,
+    /// Whether the last batch had several jobs, or overlapped with the one before.
+    has_concurrent_callers: bool,
+    growth_watcher: Option<GrowthWatcher>,
 }
 
-#[async_trait]
-impl Worker for Consistency {
-    async fn step(&mut self) {
-        let mut received = Vec::new();
-        {
-            let mut messages = self.messages.lock().await;
-            if self.ready.is_empty() || !messages.is_empty() {
-                // An idle node keeps up with the others, so that its next turn is a short one.
-                let is_following = self.is_current && self.log.store.is_shared();
-                tokio::select! {
-                    biased;
-                    _ = messages.recv_many(&mut received, 4 * BATCH_JOBS) => {}
-                    () = self.log.beyond(Position(self.tip.position.0 + 1024)), if is_following => {}
+impl Sequencer {
+    async fn handle(&mut self, message: Message) {
+        let result = match message {
+            Message::JobsReady => self.run_batch().await,
+            Message::LogGrew => self.catch_up_while_idle().await,
+            Message::ModelLoaded(slot, loaded) => {
+                match &mut self.tip {
+                    Some(tip) => self.loader.finish_load(tip, slot, loaded, &mut self.ready),
+                    None => drop_guarded(loaded),
                 }
+                Ok(())
             }
-            // The callers of the last batch are about to run. Letting them keeps batches whole,
-            // where otherwise the first to come back would get a sync to itself.
-            if self.is_busy && self.ready.len() + received.len() < BATCH_JOBS {
-                tokio::task::yield_now().await;
-                received.extend(std::iter::from_fn(|| messages.try_recv().ok()));
+            Message::Committed(batch) => {
+                self.keys.mark_durable(batch);
+                Ok(())
             }
-        }
-        for message in received {
-            match message {
-                Message::Job(job) => self.ready.push_back(job),
-                Message::Loaded(id, fold) => self.cache.loaded(id, fold, self.tip.position),
-                Message::CommitFailed => self.forget(),
+            Message::CommitFailed => {
+                self.forget_tip();
+                Ok(())
             }
+        };
+        if let Err(error) = result {
+            self.fail_all(&error);
         }
-        self.wake();
-        if let Err(error) = self.run_batch().await {
-            self.forget();
-            self.wake();
-            std::mem::take(&mut self.ready).into_iter().for_each(|mut job| {
-                self.unpin(&mut job);
-                let failure = unchecked(error.clone(), job.claim.is_some());
-                job.answer(Outcome::Failed(failure));
-            });
-        }
-        self.wake();
-    }
-}
-
-impl Consistency {
-    pub fn new(
-        log: Arc<Log>,
-        settings: &Settings,
-        inbox: Inbox,
-        messages: Arc<Mutex<mpsc::UnboundedReceiver<Message>>>,
-    ) -> Self {
-        Self {
-            cache: Cache::new(log.clone(), inbox.clone(), settings.cache_bytes),
-            clock: settings.clock.clone(),
-            heads: log.store.watch(),
-            log,
-            inbox,
-            messages,
-            ready: VecDeque::new(),
-            waiting: Slab::new(),
-            is_busy: false,
-            is_current: false,
-            tip: Head::EMPTY,
-            catalogue: Catalogue::default(),
-            revision: 0,
-            keys: Keys::default(),
-            buffer: BytesMut::new(),
+        if !self.ready.is_empty() {
+            self.queue.wake_up.send();
         }
     }
 
-    /// An error means that no turn could be had, and nothing was decided.
+    /// Runs one batch. An error means that nothing was decided.
     async fn run_batch(&mut self) -> Result<()> {
-        if !self.is_current && !self.ready.is_empty() {
-            self.start_afresh().await?;
-        }
-        if self.is_current {
-            let seen = *self.heads.borrow();
-            self.catch_up(seen).await?;
-        }
-        self.skip_to_decidable();
+        // Receive.
+        self.receive().await;
         if self.ready.is_empty() {
             return Ok(());
         }
-        let turn = self.log.store.turn().await?;
-        self.catch_up(turn.head()).await?;
-        // This also trims the cache's tail, so it must run in every batch.
-        let durable = self.cache.durable(self.tip.position);
-        self.is_busy = self.ready.len() > 1 || durable < self.tip.position;
-        let count = self.ready.len().min(BATCH_JOBS);
-        let claims = self.ready.iter().take(count).filter_map(|job| job.claim.as_ref());
-        let keys = claims.map(|claim| claim.key.clone()).collect();
-        self.keys.begin(&*self.log.store, keys).await?;
-
-        let mut batch = Batch { outcomes: Vec::with_capacity(count), ..Batch::default() };
-        let mut left = count;
-        while left > 0 {
-            left -= 1;
-            let Some(mut job) = self.ready.pop_front_if(|_| batch.bytes < BATCH_BYTES) else {
-                break;
-            };
-            match self
-                .decide(&mut job, &mut batch)
-                .unwrap_or_else(|error| Attempt::Done(error.into()))
-            {
-                Attempt::Missing(asked) => left += usize::from(self.park(job, asked)),
-                Attempt::Done(outcome) => {
-                    self.unpin(&mut job);
-                    batch.outcomes.push((job, outcome));
-                }
-            }
-        }
-        // A model is a hit unless it had to be put in the cache first.
-        let misses = std::mem::take(&mut self.cache.misses);
-        counter!("bailiwick_cache_misses_total").increment(misses as u64);
-        counter!("bailiwick_cache_hits_total")
-            .increment(batch.models.saturating_sub(misses) as u64);
-        histogram!("bailiwick_batch_decisions").record(batch.outcomes.len() as f64);
-        gauge!("bailiwick_queue_depth").set((self.ready.len() + self.waiting.len()) as f64);
-        self.commit(turn, batch).await;
-        Ok(())
-    }
-
-    async fn start_afresh(&mut self) -> Result<()> {
-        // An earlier actor may have left commits under way, with keys and shapes in them.
-        let turn = self.log.store.turn().await?;
-        self.tip = turn.head();
-        turn.commit(Commit::default()).await.await?;
-        self.load_catalogue().await?;
-        self.is_current = true;
-        Ok(())
-    }
-
-    async fn load_catalogue(&mut self) -> Result<()> {
-        let revision = self.log.store.catalogue_revision();
-        self.catalogue = self.log.catalogue().await?;
-        self.revision = revision;
-        Ok(())
-    }
-
-    /// Drops all that may rest on events which were never stored.
-    fn forget(&mut self) {
-        self.is_current = false;
-        self.keys = Keys::default();
-        self.cache.clear();
-    }
-
-    /// Starts loads for the jobs at the front, so that no turn is taken only to find models missing.
-    fn skip_to_decidable(&mut self) {
-        // A repeat needs no models, and only a turn can tell whether it is one.
-        while let Some(job) = self.ready.pop_front_if(|job| job.claim.is_none()) {
-            match Models::attempt(&self.cache, |models| job.work.ask(models)) {
-                Ok(Attempt::Missing(asked)) => drop(self.park(job, asked)),
-                _ => return self.ready.push_front(job),
-            }
-        }
-    }
-
-    /// Feeds the cache what other nodes have appended.
-    async fn catch_up(&mut self, head: Head) -> Result<()> {
-        if self.log.store.catalogue_revision() > self.revision {
-            self.load_catalogue().await?;
-        }
-        if head.position <= self.tip.position {
+        let mut tip = self.take_tip().await?;
+        self.start_loads(&mut tip);
+        if self.ready.is_empty() {
+            self.tip = Some(tip);
             return Ok(());
         }
-        let span = Span { after: self.tip.position, until: head.position };
-        let mut reader = self.log.reader(&Query::all(), span);
-        while !self.cache.is_empty()
-            && let Some(page) = reader.next().await?
-        {
-            // These are stored, whatever a fold makes of them. It fails again when it is loaded.
-            if self.cache.apply(&page).is_err() {
-                self.cache.clear();
-            }
-            self.tip = page.last().map_or(Ok(self.tip), |last| last.head())?;
-            self.cache.durable(self.tip.position);
-        }
-        self.tip = head;
+
+        // Take the turn. From here to the commit, nobody else can append.
+        let turn = self.log.store.turn().await?;
+
+        // Catch up with what other nodes have appended, and with the keys that they have used.
+        self.catch_up(&mut tip, turn.head()).await?;
+        let jobs = CheckedJob::take(&mut self.ready, BATCH_JOBS, &*self.log.store).await?;
+
+        // Decide.
+        let (commit, decided) = self.decide(&mut tip, jobs);
+        self.tip = Some(tip);
+
+        // Commit. This may return before the sync, so that the next batch overlaps with it.
+        let durable = turn.commit(commit).await;
+
+        // Reply, once the commit has ended.
+        self.reply_when(durable, decided);
         Ok(())
     }
 
-    fn decide(&mut self, job: &mut Job, batch: &mut Batch) -> Result<Attempt<Outcome>> {
-        let _entered = job.span.enter();
-        if let Some(first) =
-            job.claim.as_ref().map(|claim| self.keys.first(claim)).transpose()?.flatten()
-        {
-            return Ok(Attempt::Done(Outcome::Repeat(first, Ok(Vec::new()))));
+    /// Takes up to a batch of jobs from the queue.
+    async fn receive(&mut self) {
+        // The callers of the last batch are about to send their next commands. Letting them run
+        // first keeps batches large; otherwise the first to come back would get a sync to itself.
+        if self.has_concurrent_callers && self.ready.len() + self.queue.len() < BATCH_JOBS {
+            tokio::task::yield_now().await;
         }
-        job.context.head = self.tip.position;
-        job.context.now = self.tip.next_time(guarded(|| Ok(self.clock.now()))?);
-        let start = Instant::now();
-        let attempt = Models::attempt(&self.cache, |models| {
-            job.work.run(models, &job.context).map(|()| models.report(&job.span))
-        });
-        if start.elapsed() > SLOW {
-            tracing::warn!(decider = job.work.name(), elapsed = ?start.elapsed(), "a slow decision has held up all others");
+        self.queue.wake_up.acknowledge();
+        self.queue.fill(&mut self.ready, BATCH_JOBS);
+        if self.queue.len() > 0 {
+            self.queue.wake_up.send();
         }
-        match attempt? {
-            Attempt::Done(models) => batch.models += models,
-            Attempt::Missing(asked) => return Ok(Attempt::Missing(asked)),
-        }
-        let mut success = Success { end: Head { time: job.context.now, ..self.tip }, events: 0 };
-        if let Some(encoded) = job
-            .work
-            .encode(&job.context, &self.log.types, &self.catalogue, &mut self.buffer)
-            .transpose()?
-        {
-            self.cache.apply(&encoded.records)?;
-            // Nothing fails from here on.
-            if let Some(last) = encoded.records.last() {
-                success = Success {
-                    end: Head { position: last.position, ..success.end },
-                    events: encoded.records.len() as u32,
-                };
-                self.tip = success.end;
-            }
-            batch.bytes += encoded.records.iter().map(|record| record.bytes.len()).sum::<usize>();
-            batch.commit.records.extend(encoded.records);
-            batch.commit.state.extend(encoded.grown.iter().map(CatalogueEntry::to_state));
-            self.catalogue.extend(encoded.grown);
-            if let Some(claim) = &job.claim {
-                self.keys.store(claim, success, &mut batch.commit);
-            }
-        }
-        Ok(Attempt::Done(Outcome::Decided(success)))
     }
 
-    /// Commits a batch, and has its jobs answered once it is durable. That goes for refusals too:
-    /// they may rest on events of this batch or an earlier one.
-    async fn commit(&mut self, turn: Box<dyn Turn>, Batch { commit, outcomes, .. }: Batch) {
-        let mut durable = turn.commit(Commit { callers: outcomes.len(), ..commit }).await;
-        let on_durable = self.keys.on_durable();
-        let log = self.log.clone();
-        let answer = move |result: &Result<(), CommitError>| {
-            if result.is_ok() {
-                on_durable();
+    /// The tip, brought up to what this node knows to be durable. Doing that before the turn keeps
+    /// the turn short.
+    async fn take_tip(&mut self) -> Result<Tip> {
+        let mut tip = match self.tip.take() {
+            Some(tip) => tip,
+            None => self.read_tip().await?,
+        };
+        let durable = *self.durable_head.borrow();
+        self.catch_up(&mut tip, durable).await?;
+        Ok(tip)
+    }
+
+    /// Starts from what is stored, with an empty cache.
+    async fn read_tip(&mut self) -> Result<Tip> {
+        // Earlier commits may still be under way, with keys and shapes that would not be found yet.
+        // An empty commit ends only after them.
+        let turn = self.log.store.turn().await?;
+        let head = turn.head();
+        let durable = turn.commit(Commit::default()).await;
+        durable.await?;
+        let catalogue = self.log.catalogue().await?;
+        Ok(Tip::new(head, catalogue, Cache::new(self.settings.cache_bytes)))
+    }
+
+    /// Hands the loader those jobs at the front that lack models, so that no turn is taken only to
+    /// find them missing. A job with a key stays: it may be a repeat, which needs no models.
+    fn start_loads(&mut self, tip: &mut Tip) {
+        while let Some(mut job) = self.ready.pop_front_if(|job| job.key.is_none()) {
+            let attempt = Models::attempt(&tip.cache, |models| job.call.ask(models));
+            let Ok(Attempt::Missing(missing)) = attempt else {
+                // It can run, or it fails and will do so again in the batch.
+                return self.ready.push_front(job);
+            };
+            match self.loader.request(tip, &mut job, missing) {
+                Ok(pending) if pending.is_empty() => self.ready.push_front(job),
+                Ok(pending) => self.loader.wait(job, pending),
+                Err(error) => loader::fail(tip, job, error),
             }
-            outcomes.into_iter().for_each(|(job, outcome)| {
-                let outcome = outcome.given(result, &job);
-                job.conclude(outcome, &log);
-            });
+        }
+    }
+
+    /// Moves the tip to `head`, and feeds the cache the events in between.
+    async fn catch_up(&mut self, tip: &mut Tip, head: Head) -> Result<()> {
+        if self.log.store.catalogue_revision() > tip.catalogue.revision() {
+            tip.catalogue = self.log.catalogue().await?;
+        }
+        if head.position <= tip.head.position {
+            return Ok(());
+        }
+        let span = Span { after: tip.head.position, until: head.position };
+        let mut reader = self.log.reader(&Query::all(), span);
+        while !tip.cache.is_empty()
+            && let Some(page) = reader.next().await?
+        {
+            // The events are stored, whatever a fold makes of them. A model that fails here fails
+            // again when it is loaded, and then only the jobs that need it hear of that.
+            if tip.cache.apply(&self.log.types, &page).is_err() {
+                tip.cache.clear();
+            }
+            tip.cache.mark_durable(head.position);
+        }
+        tip.head = head;
+        Ok(())
+    }
+
+    /// Runs jobs in order, until they or the batch's room run out.
+    fn decide(
+        &mut self,
+        tip: &mut Tip,
+        mut jobs: VecDeque<CheckedJob>,
+    ) -> (Commit, Vec<DecidedJob>) {
+        let durable = self.loader.mark_durable(tip);
+        self.has_concurrent_callers = jobs.len() > 1 || durable < tip.head.position;
+
+        let mut batch = DecisionBatch::new(&self.log.types, tip);
+        let mut decided = Vec::with_capacity(jobs.len());
+        while batch.bytes() < BATCH_BYTES
+            && let Some(mut checked) = jobs.pop_front()
+        {
+            let outcome =
+                match checked.run(&mut batch, &mut self.keys, &self.settings.clock, &self.log) {
+                    Ok(Attempt::Done(outcome)) => outcome,
+                    Err(error) => Outcome::Failed(error),
+                    Ok(Attempt::Missing(missing)) => {
+                        match self.loader.request(batch.tip, &mut checked.job, missing) {
+                            Ok(pending) if pending.is_empty() => jobs.push_front(checked),
+                            Ok(pending) => self.loader.wait(checked.job, pending),
+                            Err(error) => loader::fail(batch.tip, checked.job, error),
+                        }
+                        continue;
+                    }
+                };
+            loader::unpin(batch.tip, &mut checked.job);
+            decided.push(DecidedJob { job: checked.job, outcome });
+        }
+        // What did not fit goes first in the next turn, where its keys are looked up again.
+        for left_over in jobs.into_iter().rev() {
+            self.ready.push_front(left_over.job);
+        }
+
+        let waiting = self.ready.len() + self.queue.len() + self.loader.waiting_jobs();
+        telemetry::batch_decided(decided.len(), waiting);
+        telemetry::models_used(batch.models_used(), std::mem::take(&mut self.loader.misses));
+        (Commit { callers: decided.len(), ..batch.into_commit() }, decided)
+    }
+
+    /// Answers a batch's callers when its commit ends. The actor does not wait for that.
+    fn reply_when(&mut self, mut durable: Durable, decided: Vec<DecidedJob>) {
+        let batch = self.keys.end_batch();
+        let log = self.log.clone();
+        let reply = move |result: Result<(), CommitError>| {
+            decided.into_iter().for_each(|job| job.reply(&result, &log));
         };
         if let Some(result) = (&mut durable).now_or_never() {
-            answer(&result);
-            return result.unwrap_or_else(|_| self.forget());
+            // The tip must go before the next batch, which may already be in the mailbox.
+            match result {
+                Ok(()) => self.keys.mark_durable(batch),
+                Err(_) => self.forget_tip(),
+            }
+            return reply(result);
         }
-        let inbox = self.inbox.clone();
+        // Later batches rest on this one, and the store fails them too if this one fails.
+        let actor = self.myself.clone();
         tokio::spawn(async move {
             let result = durable.await;
-            if result.is_err() {
-                let _ = inbox.send(Message::CommitFailed);
-            }
-            answer(&result);
+            let ended =
+                if result.is_ok() { Message::Committed(batch) } else { Message::CommitFailed };
+            // Sent first, so that it is ahead of the callers' next commands. An actor that has
+            // replaced this one has no need of it.
+            let _ = actor.cast(ended);
+            reply(result);
         });
     }
 
-    /// Starts the loads that a job lacks, and pins all its models until it has run. True if there
-    /// was nothing to wait for: the job is then back at the front.
-    fn park(&mut self, mut job: Box<Job>, asked: Asked) -> bool {
-        let waiter = self.waiting.vacant_key();
-        let earlier_pins = std::mem::take(&mut job.pins);
-        let mut loads = 0;
-        let mut failure = None;
-        job.pins.extend(asked.found);
-        for (key, fold) in asked.wanted {
-            match self.cache.load(&key, fold, self.tip.position, waiter) {
-                Ok((id, is_loading)) => {
-                    job.pins.push(id);
-                    loads += usize::from(is_loading);
-                }
-                Err(error) => failure = Some(error),
+    async fn catch_up_while_idle(&mut self) -> Result<()> {
+        if let Some(watcher) = &self.growth_watcher {
+            watcher.wake_up.acknowledge();
+        }
+        if self.tip.is_some() {
+            self.tip = Some(self.take_tip().await?);
+        }
+        Ok(())
+    }
+
+    /// Drops all that may rest on events which were never stored. Waiting jobs ask for their models
+    /// again.
+    fn forget_tip(&mut self) {
+        self.tip = None;
+        self.keys.clear();
+        self.ready.extend(self.loader.cancel_all());
+    }
+
+    /// Answers every job with the reason why no batch can run. Queued ones would each wait for the
+    /// same failure, so they are answered too.
+    fn fail_all(&mut self, error: &Error) {
+        self.forget_tip();
+        self.queue.fill(&mut self.ready, usize::MAX);
+        for job in self.ready.drain(..) {
+            job.fail_before_check(error.clone());
+        }
+    }
+}
+
+/// Sends [`Message::LogGrew`] each time that the head has moved by [`IDLE_CATCH_UP_EVENTS`].
+struct GrowthWatcher {
+    wake_up: Arc<WakeUp<Message>>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl GrowthWatcher {
+    fn start(log: Arc<Log>, actor: ActorRef<Message>) -> Self {
+        let wake_up = Arc::new(WakeUp::new(|| Message::LogGrew));
+        wake_up.attach(actor);
+        let sender = wake_up.clone();
+        let task = tokio::spawn(async move {
+            loop {
+                let head = log.store.watch().borrow().position;
+                log.beyond(Position(head.0 + IDLE_CATCH_UP_EVENTS)).await;
+                sender.send();
             }
-        }
-        job.pins.iter().for_each(|id| self.cache.pin(*id));
-        earlier_pins.into_iter().for_each(|id| self.cache.unpin(id));
-        let is_ready = loads == 0 && failure.is_none();
-        match (loads, failure) {
-            (0, None) => self.ready.push_front(job),
-            (0, Some(error)) => self.fail(job, error),
-            (_, failure) => drop(self.waiting.insert(Waiting { job, loads, failure })),
-        }
-        is_ready
+        });
+        Self { wake_up, _task: AbortOnDropHandle::new(task) }
+    }
+}
+
+/// What each consistency actor of an app is made from.
+#[derive(Clone)]
+pub(super) struct ConsistencyActor {
+    pub log: Arc<Log>,
+    pub settings: Settings,
+    pub queue: Arc<JobReceiver>,
+}
+
+impl ConsistencyActor {
+    pub fn into_spec(self) -> ChildSpec {
+        ChildSpec::actor(NAME, move || self.clone())
+    }
+}
+
+#[async_trait]
+impl Actor for ConsistencyActor {
+    type Msg = Message;
+    type State = (Sequencer, ChildContext);
+    type Arguments = ChildContext;
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<Message>,
+        context: ChildContext,
+    ) -> Handled<Self::State> {
+        let Self { log, settings, queue } = self.clone();
+        queue.wake_up.attach(myself.clone());
+        let has_other_nodes = log.store.is_shared();
+        let sequencer = Sequencer {
+            growth_watcher: has_other_nodes
+                .then(|| GrowthWatcher::start(log.clone(), myself.clone())),
+            durable_head: log.store.watch(),
+            loader: Loader::new(log.clone(), myself.clone()),
+            log,
+            settings,
+            myself,
+            queue,
+            tip: None,
+            ready: VecDeque::new(),
+            keys: UncommittedKeys::default(),
+            has_concurrent_callers: false,
+        };
+        Ok((sequencer, context))
     }
 
-    /// Moves on the jobs whose last load has ended.
-    fn wake(&mut self) {
-        while !self.cache.woken.is_empty() {
-            for (waiter, failure) in std::mem::take(&mut self.cache.woken) {
-                let waiting = &mut self.waiting[waiter];
-                waiting.failure = waiting.failure.take().or(failure);
-                waiting.loads -= 1;
-                if waiting.loads == 0 {
-                    match self.waiting.remove(waiter) {
-                        Waiting { job, failure: Some(error), .. } => self.fail(job, error),
-                        Waiting { job, .. } => self.ready.push_back(job),
-                    }
-                }
-            }
-        }
-    }
-
-    fn fail(&mut self, mut job: Box<Job>, error: Error) {
-        self.unpin(&mut job);
-        job.answer(error.into());
-    }
-
-    fn unpin(&mut self, job: &mut Job) {
-        job.pins.drain(..).for_each(|id| self.cache.unpin(id));
+    async fn handle(
+        &self,
+        _: ActorRef<Message>,
+        message: Message,
+        (sequencer, context): &mut Self::State,
+    ) -> Handled {
+        context.trace(&message);
+        // A shutdown stops the actor only after its callers have been answered, or given up on.
+        context.stopping.run_until_cancelled(sequencer.handle(message)).await;
+        Ok(())
     }
 }

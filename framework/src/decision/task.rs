@@ -1,159 +1,169 @@
-//! What takes turns on the consistency actor: decisions, raw appends and reads of a model.
+//! What callers ask of the consistency actor, and how their Rust types are hidden from it.
 
-use std::any::{TypeId, type_name};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::any::type_name;
 
-use super::fold::{Fold, KnownSets};
-use super::query::ModelKey;
-use super::{Context, Decider, Evolve, Missing, Models};
-use crate::error::Result;
-use crate::event::{self, Appendable, Types, canonical};
-use crate::raw::{self, Condition, Conflict, Position, Query, Stored, Tags};
+use jiff::Timestamp;
+use tokio::sync::oneshot;
 
-pub(crate) type Verdict<T> = Result<Vec<<T as Task>::Event>, <T as Task>::Refusal>;
+use super::batch::{Caller, Decision, DecisionBatch};
+use super::command::Command;
+use super::idempotency::Success;
+use super::model::Evolve;
+use super::query::{Attempt, Missing, Models};
+use crate::error::{Result, drop_guarded};
+use crate::raw::{Head, Stored};
+use crate::store::CommitError;
 
-pub(crate) trait Task: Send + Sized + 'static {
-    type Event: Appendable;
-    type Refusal: Send + 'static;
-    /// What metrics and traces call its refusal.
-    const REFUSED: &str = "refused";
+/// A command, or a read of a model.
+pub(super) trait Task: Send + 'static {
+    type Output: Send;
 
-    fn name() -> &'static str {
-        type_name::<Self>()
-    }
+    /// What metrics and traces call it.
+    fn name() -> &'static str;
 
-    /// Asks for the models, and no more.
+    /// Asks for its models, without running.
     fn ask(&self, models: &Models<'_>) -> Result<(), Missing>;
 
-    /// Once this has given a verdict, it is not called again.
-    fn run(&mut self, models: &Models<'_>, context: &Context) -> Result<Verdict<Self>, Missing>;
+    fn run(
+        &mut self,
+        batch: &mut DecisionBatch<'_>,
+        caller: &Caller,
+        clock: Timestamp,
+    ) -> Result<Attempt<Self::Output>>;
 
-    /// The events for the receipt of a repeat.
-    fn recall(self, types: &Types, first_time: &[Stored]) -> Result<Vec<Self::Event>>;
+    /// `Some` if this output is that of a command which was accepted.
+    fn success(output: &Self::Output) -> Option<Success>;
 }
 
-impl<D: Decider> Task for D {
-    type Event = D::Event;
-    type Refusal = D::Error;
+impl<C: Command> Task for C {
+    type Output = Decision<C>;
+
+    fn name() -> &'static str {
+        <C as Command>::name()
+    }
 
     fn ask(&self, models: &Models<'_>) -> Result<(), Missing> {
-        self.state(models).and_then(|_| models.complete())
+        Command::ask(self, models)
     }
 
-    fn run(&mut self, models: &Models<'_>, context: &Context) -> Result<Verdict<Self>, Missing> {
-        let state = self.state(models)?;
-        models.complete()?;
-        Ok(self.decide(state, context))
+    fn run(
+        &mut self,
+        batch: &mut DecisionBatch<'_>,
+        caller: &Caller,
+        clock: Timestamp,
+    ) -> Result<Attempt<Decision<C>>> {
+        batch.decide(self, caller, clock)
     }
 
-    fn recall(self, types: &Types, first_time: &[Stored]) -> Result<Vec<D::Event>> {
-        event::as_emitted(types, first_time)
-    }
-}
-
-/// Events and a condition, on their way to the log. See [`App::append`](crate::App::append).
-#[derive(Debug)]
-pub struct Append<E> {
-    events: Vec<E>,
-    condition: Option<(ModelKey, Condition)>,
-}
-
-impl<E: Appendable> Append<E> {
-    pub(crate) fn new(events: Vec<E>, condition: Option<Condition>) -> Self {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let keyed = |condition: Condition| {
-            let model = (TypeId::of::<LastMatch>(), SERIAL.fetch_add(1, Ordering::Relaxed));
-            (ModelKey { model, tags: condition.query.items[0].tags.clone() }, condition)
-        };
-        Self { events, condition: condition.map(keyed) }
-    }
-
-    /// The condition is left out: a caller who tries again may have read further.
-    pub(crate) fn digest(&self) -> Result<u128> {
-        let content = |event: &E| {
-            Ok((event.typed().map(|label| (label.name, label.retracts)), event.digest()?))
-        };
-        canonical::digest(&self.events.iter().map(content).collect::<Result<Vec<_>>>()?)
-    }
-
-    fn conflict(&self, models: &Models<'_>) -> Result<Option<Conflict>, Missing> {
-        let Some((key, condition)) = &self.condition else { return Ok(None) };
-        let last = models.fold(key.clone(), || LastMatch {
-            condition: condition.clone(),
-            position: Position::ZERO,
-        })?;
-        Ok((last.position > condition.after).then_some(Conflict { position: last.position }))
+    fn success(decision: &Decision<C>) -> Option<Success> {
+        let receipt = decision.as_ref().ok()?;
+        let end = Head { position: receipt.position, time: receipt.time };
+        Some(Success { end, events: receipt.events.len() as u32 })
     }
 }
 
-impl<E: Appendable> Task for Append<E> {
-    type Event = E;
-    type Refusal = Conflict;
+/// Copies the model with this key.
+pub(super) struct ReadModel<M: Evolve>(pub M::Key);
+
+impl<M: Evolve + Clone> Task for ReadModel<M> {
+    type Output = M;
+
+    fn name() -> &'static str {
+        type_name::<M>()
+    }
 
     fn ask(&self, models: &Models<'_>) -> Result<(), Missing> {
-        self.conflict(models).map(drop)
+        models.get::<M>(&self.0)?;
+        Ok(())
     }
 
-    fn run(&mut self, models: &Models<'_>, _: &Context) -> Result<Verdict<Self>, Missing> {
-        Ok(self.conflict(models)?.map_or_else(|| Ok(std::mem::take(&mut self.events)), Err))
+    fn run(
+        &mut self,
+        batch: &mut DecisionBatch<'_>,
+        caller: &Caller,
+        _: Timestamp,
+    ) -> Result<Attempt<M>> {
+        batch.read(&self.0, caller)
     }
 
-    fn recall(self, _: &Types, _: &[Stored]) -> Result<Vec<E>> {
-        Ok(self.events)
-    }
-}
-
-/// A condition as a model: it is loaded and kept current like any other.
-struct LastMatch {
-    condition: Condition,
-    position: Position,
-}
-
-impl Fold for LastMatch {
-    fn query(&self, _: &Types, _: &mut KnownSets, _: &Tags) -> Result<Query> {
-        self.condition.query.check().map(|()| self.condition.query.clone())
-    }
-
-    fn feed(&mut self, types: &Types, query: &Query, stored: &Stored) -> Result<bool> {
-        types.visit(stored, |part| {
-            if part.matches(query) {
-                self.position = stored.position;
-            }
-            Ok(())
-        })?;
-        Ok(self.position == stored.position)
-    }
-
-    fn is_last(&self) -> bool {
-        true
-    }
-
-    fn after(&self) -> Position {
-        self.condition.after
-    }
-
-    fn weight(&self) -> Option<usize> {
+    fn success(_: &M) -> Option<Success> {
         None
     }
 }
 
-/// Reads a model. Like a refusal, the copy is handed over once all that it saw is durable.
-pub(crate) struct ReadModel<M: Evolve>(pub M::Key);
+/// How a job has ended.
+pub(super) enum Answer {
+    /// The task has run, and all that it saw or wrote is durable.
+    Durable,
+    /// The task has not run, because its key has had this success, with these records.
+    Repeat(Success, Vec<Stored>),
+    Failed(CommitError),
+}
 
-impl<M: Evolve + Clone> Task for ReadModel<M> {
-    type Event = raw::Event;
-    type Refusal = M;
-    const REFUSED: &str = "read";
+/// What the caller gets back. The task comes along, so that users' values are dropped on the
+/// caller's thread, and not on the actor's.
+pub(super) struct Reply<T: Task> {
+    pub task: T,
+    /// `None` if the task has not run.
+    pub output: Option<T::Output>,
+    pub answer: Answer,
+}
+
+/// A task of any type, with the way back to its caller.
+pub(super) trait Call: Send {
+    fn name(&self) -> &'static str;
+
+    fn ask(&self, models: &Models<'_>) -> Result<(), Missing>;
+
+    /// Runs the task, and keeps its output for the reply.
+    fn run(
+        &mut self,
+        batch: &mut DecisionBatch<'_>,
+        caller: &Caller,
+        clock: Timestamp,
+    ) -> Result<Attempt<Option<Success>>>;
+
+    fn reply(self: Box<Self>, answer: Answer);
+}
+
+/// Wraps a task. If the call is dropped without a reply, the receiver hears of that too.
+pub(super) fn call<T: Task>(task: T) -> (Box<dyn Call>, oneshot::Receiver<Reply<T>>) {
+    let (sender, receiver) = oneshot::channel();
+    (Box::new(TypedCall { task, output: None, sender }), receiver)
+}
+
+struct TypedCall<T: Task> {
+    task: T,
+    output: Option<T::Output>,
+    sender: oneshot::Sender<Reply<T>>,
+}
+
+impl<T: Task> Call for TypedCall<T> {
+    fn name(&self) -> &'static str {
+        T::name()
+    }
 
     fn ask(&self, models: &Models<'_>) -> Result<(), Missing> {
-        models.get::<M>(&self.0).map(drop)
+        self.task.ask(models)
     }
 
-    fn run(&mut self, models: &Models<'_>, _: &Context) -> Result<Verdict<Self>, Missing> {
-        Ok(Err(models.get::<M>(&self.0)?.clone()))
+    fn run(
+        &mut self,
+        batch: &mut DecisionBatch<'_>,
+        caller: &Caller,
+        clock: Timestamp,
+    ) -> Result<Attempt<Option<Success>>> {
+        Ok(match self.task.run(batch, caller, clock)? {
+            Attempt::Missing(missing) => Attempt::Missing(missing),
+            Attempt::Done(output) => Attempt::Done(T::success(self.output.insert(output))),
+        })
     }
 
-    fn recall(self, _: &Types, _: &[Stored]) -> Result<Vec<raw::Event>> {
-        Ok(Vec::new())
+    fn reply(self: Box<Self>, answer: Answer) {
+        let Self { task, output, sender } = *self;
+        if let Err(unwanted) = sender.send(Reply { task, output, answer }) {
+            // The caller has dropped its future.
+            drop_guarded(unwanted);
+        }
     }
 }

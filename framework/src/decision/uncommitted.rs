@@ -5,12 +5,15 @@ use std::collections::VecDeque;
 use crate::log::{Route, Routes};
 use crate::raw::{Position, Query, Stored};
 
-/// The events that the cache has seen and that are not durable yet, so no load can read them.
+/// The records that the cache has seen and that are not durable yet. A load cannot read them from
+/// the store, so it gets them from here.
 #[derive(Default)]
 pub(super) struct Uncommitted {
     records: VecDeque<Stored>,
-    /// Each route that one of them took, and beside it that record's position.
+    /// The routes of all those records. They stand apart from their positions, because most
+    /// searches find nothing, and a plain list of numbers is the fastest to search.
     routes: VecDeque<Route>,
+    /// For each of `routes`, the position of its record.
     positions: VecDeque<Position>,
 }
 
@@ -23,34 +26,81 @@ impl Uncommitted {
     }
 
     pub fn forget_up_to(&mut self, durable: Position) {
-        self.records.drain(..self.records.partition_point(|stored| stored.position <= durable));
-        let count = self.positions.partition_point(|position| *position <= durable);
-        self.routes.drain(..count);
-        self.positions.drain(..count);
+        let (records, routes) = self.counts_up_to(durable);
+        self.records.drain(..records);
+        self.routes.drain(..routes);
+        self.positions.drain(..routes);
     }
 
     pub fn forget_after(&mut self, last: Position) {
-        self.records.truncate(self.records.partition_point(|stored| stored.position <= last));
-        self.positions.truncate(self.positions.partition_point(|position| *position <= last));
-        self.routes.truncate(self.positions.len());
+        let (records, routes) = self.counts_up_to(last);
+        self.records.truncate(records);
+        self.routes.truncate(routes);
+        self.positions.truncate(routes);
     }
 
-    /// The records that may match a query, in order.
+    /// How many records lie at or before a position, and how many routes they have.
+    fn counts_up_to(&self, last: Position) -> (usize, usize) {
+        let records = self.records.partition_point(|stored| stored.position <= last);
+        let routes = self.positions.partition_point(|position| *position <= last);
+        (records, routes)
+    }
+
+    /// The records that may match a query, in log order.
     pub fn candidates(&self, routes: &Routes, query: &Query) -> Vec<Stored> {
         let mut positions = Vec::new();
-        for route in query.items.iter().map(|item| routes.rarest(item)) {
-            let (front, back) = self.routes.as_slices();
-            if front.contains(&route) || back.contains(&route) {
-                let taken =
-                    self.routes.iter().zip(&self.positions).filter(|(taken, _)| **taken == route);
-                positions.extend(taken.map(|(_, position)| *position));
+        for item in &query.items {
+            let wanted = routes.rarest(item);
+            if self.routes.contains(&wanted) {
+                let all = self.routes.iter().zip(&self.positions);
+                positions.extend(all.filter(|(route, _)| **route == wanted).map(|(_, at)| *at));
             }
         }
         positions.sort_unstable();
         positions.dedup();
-        let record = |position| {
-            &self.records[self.records.partition_point(|stored| stored.position < position)]
-        };
-        positions.into_iter().map(record).cloned().collect()
+        positions.into_iter().map(|position| self.record(position).clone()).collect()
+    }
+
+    fn record(&self, position: Position) -> &Stored {
+        &self.records[self.records.partition_point(|stored| stored.position < position)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::log::UNTAGGED;
+    use crate::raw::Tag;
+
+    /// Records at positions 1 to 6, of which the odd ones have the tag `n:1`.
+    fn six(routes: &Routes) -> Uncommitted {
+        let mut uncommitted = Uncommitted::default();
+        for position in 1..=6 {
+            let stored = Stored { position: Position(position), bytes: Vec::new().into() };
+            let tag = format!("n:{}", position % 2);
+            uncommitted.push(&stored, &[UNTAGGED, routes.of(tag.as_bytes())]);
+        }
+        uncommitted
+    }
+
+    fn found(uncommitted: &Uncommitted, routes: &Routes, query: &Query) -> Vec<u64> {
+        uncommitted.candidates(routes, query).iter().map(|stored| stored.position.0).collect()
+    }
+
+    #[test]
+    fn a_record_that_two_items_match_comes_once_and_in_order() {
+        let routes = Routes::default();
+        let odd = Query::tag(Tag::join("n", "1"));
+        assert_eq!(found(&six(&routes), &routes, &odd), [1, 3, 5]);
+        assert_eq!(found(&six(&routes), &routes, &odd.or(Query::all())), [1, 2, 3, 4, 5, 6]);
+    }
+
+    #[test]
+    fn both_ends_can_be_forgotten() {
+        let routes = Routes::default();
+        let mut uncommitted = six(&routes);
+        uncommitted.forget_up_to(Position(2));
+        uncommitted.forget_after(Position(4));
+        assert_eq!(found(&uncommitted, &routes, &Query::all()), [3, 4]);
     }
 }

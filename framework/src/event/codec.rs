@@ -77,7 +77,9 @@ impl<'a> Source<'a> {
 }
 
 /// What can be appended: any [`Event`], or a [`raw::Event`].
-pub trait Appendable: Send + Sync + 'static {
+///
+/// This trait is sealed: derive [`Event`] instead of implementing it.
+pub trait Appendable: SealedAppendable + Send + Sync + 'static {
     /// `None` for a raw event.
     #[doc(hidden)]
     fn typed(&self) -> Option<Label>;
@@ -93,6 +95,13 @@ pub trait Appendable: Send + Sync + 'static {
     fn digest(&self) -> Result<u128, Error>;
 }
 
+/// Only this crate can name this trait, and so only it can implement [`Appendable`].
+pub trait SealedAppendable {}
+
+impl<E: Event> SealedAppendable for E {}
+impl SealedAppendable for raw::Event {}
+
+/// An event's own fields, without the enums that wrap it.
 struct Payload<'a, E>(&'a E);
 
 impl<E: Event> Serialize for Payload<'_, E> {

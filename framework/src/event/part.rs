@@ -1,4 +1,9 @@
 //! The one read path: from a stored record to the current events that it stands for.
+//!
+//! Every reader comes through [`Types::visit`], so upcasting applies to all of them alike. A record
+//! of a current type is one part, matched by its stored tags without being decoded. A record of an
+//! outdated type is decoded and passed through its upcasters, and its parts are matched by the tags
+//! that today's code gives them.
 
 use std::cell::OnceCell;
 use std::fmt::Display;
@@ -67,12 +72,17 @@ impl Types {
         query: &Query,
         mut each: impl FnMut(E, Recorded) -> Result<()>,
     ) -> Result<()> {
-        self.visit(stored, |part| match part.matches(query) {
-            true => part.decode()?.map_or(Ok(()), |event| each(event, part.recorded()?)),
-            false => Ok(()),
+        self.visit(stored, |part| {
+            if part.matches(query)
+                && let Some(event) = part.decode()?
+            {
+                each(event, part.recorded()?)?;
+            }
+            Ok(())
         })
     }
 
+    /// Runs the upcaster of `from`, and then those of its results, until only current events are left.
     fn convert(
         &self,
         from: &Declared,
@@ -93,7 +103,7 @@ impl Types {
             }
         };
         let result = match &from.upcaster {
-            Some(upcaster) => (upcaster.convert)(source, &mut sink),
+            Some(upcaster) => (upcaster.convert)(source, &|| record.recorded(ids.own), &mut sink),
             None => (from.ty.read)(source, &mut sink),
         };
         result.map_err(|cause| unreadable(ids.own.position, source, cause))?
@@ -166,7 +176,7 @@ impl<'a> Part<'a> {
         Err(unreadable(self.id.position, &self.source, cause))
     }
 
-    /// Stands for the content, in whatever order its hash maps were written.
+    /// A digest of the content, in whatever order its hash maps were written.
     pub fn digest(&self) -> Result<u128> {
         match &self.source.body {
             Body::Value(leaf) => leaf.event().digest(),

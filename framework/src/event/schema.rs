@@ -6,14 +6,37 @@ use std::sync::Arc;
 use super::shape::Mismatch;
 use super::{Event, EventSet, EventType, LeafSink, Source};
 use crate::error::Result;
+use crate::raw::Recorded;
 
-type Convert = dyn Fn(&mut Source<'_>, LeafSink<'_>) -> Result<Result<()>, Mismatch> + Send + Sync;
+/// Gives an event's [`Recorded`]. Most upcasters have no use for it, so it is made only on demand.
+pub(crate) type LazyRecorded<'a> = &'a dyn Fn() -> Result<Recorded>;
+
+/// Decodes an old event, and hands what it becomes to the sink. The outer error is that of decoding,
+/// and the inner one the sink's.
+type Convert = dyn Fn(&mut Source<'_>, LazyRecorded<'_>, LeafSink<'_>) -> Result<Result<()>, Mismatch>
+    + Send
+    + Sync;
 
 /// Turns an old event into any number of newer ones.
 #[derive(Clone)]
 pub(crate) struct Upcaster {
     pub targets: Vec<EventType>,
     pub convert: Arc<Convert>,
+    /// Whether its results may depend on how the event was recorded.
+    pub sees_recorded: bool,
+}
+
+impl Upcaster {
+    fn new<Old: Event>(
+        targets: Vec<EventType>,
+        convert: impl Fn(Old, LazyRecorded<'_>, LeafSink<'_>) -> Result<()> + Send + Sync + 'static,
+    ) -> Self {
+        let convert: Arc<Convert> = Arc::new(move |source, recorded, sink| {
+            let old = Old::read(source).unwrap_or_else(|| Err(Mismatch::new("unknown type")));
+            Ok(convert(old?, recorded, sink))
+        });
+        Self { targets, convert, sees_recorded: false }
+    }
 }
 
 /// The event types of a service: the current ones, and how stored older ones become current.
@@ -67,14 +90,38 @@ impl Schema {
         self,
         split: impl Fn(Old) -> Parts + Send + Sync + 'static,
     ) -> Self {
-        self.events::<New>().convert(EventType::all_in::<New>(), move |old, sink| {
+        let upcaster = Upcaster::new(EventType::all_in::<New>(), move |old, _, sink| {
             split(old).into_iter().try_for_each(|new| new.into_leaf(sink))
-        })
+        });
+        self.events::<New>().with_upcaster::<Old>(upcaster)
+    }
+
+    /// As [`upcast`](Self::upcast), for a new field that comes from when or by whom the old event was
+    /// recorded.
+    ///
+    /// A stored retraction holds its target's content, but not how that was recorded. So a store that
+    /// has retractions of `Old`, or of an earlier version of it, refuses such an upcaster.
+    pub fn upcast_with<Old: Event, New: Event>(
+        self,
+        upcast: impl Fn(Old, &Recorded) -> New + Send + Sync + 'static,
+    ) -> Self {
+        self.split_with(move |old, recorded| [upcast(old, recorded)])
+    }
+
+    /// As [`split`](Self::split), with the same addition as [`upcast_with`](Self::upcast_with).
+    pub fn split_with<Old: Event, New: Event, Parts: IntoIterator<Item = New>>(
+        self,
+        split: impl Fn(Old, &Recorded) -> Parts + Send + Sync + 'static,
+    ) -> Self {
+        let upcaster = Upcaster::new(EventType::all_in::<New>(), move |old, recorded, sink| {
+            split(old, &recorded()?).into_iter().try_for_each(|new| new.into_leaf(sink))
+        });
+        self.events::<New>().with_upcaster::<Old>(Upcaster { sees_recorded: true, ..upcaster })
     }
 
     /// Reads every stored `Old` as nothing at all.
     pub fn discard<Old: Event>(self) -> Self {
-        self.convert(Vec::new(), |_: Old, _| Ok(()))
+        self.with_upcaster::<Old>(Upcaster::new(Vec::new(), |_: Old, _, _| Ok(())))
     }
 
     /// Accepts stored events of this name, in any version, without a Rust type: those of another
@@ -84,16 +131,7 @@ impl Schema {
         self
     }
 
-    fn convert<Old: Event>(
-        mut self,
-        targets: Vec<EventType>,
-        convert: impl Fn(Old, LeafSink<'_>) -> Result<()> + Send + Sync + 'static,
-    ) -> Self {
-        let convert: Arc<Convert> = Arc::new(move |source, sink| {
-            let old = Old::read(source).unwrap_or_else(|| Err(Mismatch::new("unknown type")));
-            Ok(convert(old?, sink))
-        });
-        let upcaster = Upcaster { targets, convert };
+    fn with_upcaster<Old: Event>(mut self, upcaster: Upcaster) -> Self {
         let olds = EventType::all_in::<Old>().into_iter();
         self.upcasters.extend(olds.map(|old| (old, upcaster.clone())));
         self.events::<Old>()

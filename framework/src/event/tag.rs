@@ -43,10 +43,16 @@ impl<T: Tag> From<&T> for raw::Tag {
 }
 
 /// Receives an event's tags, with their types.
-pub trait TagSink {
+pub trait TagSink: SealedSink {
     /// Takes one tag.
     fn tag<T: Tag>(&mut self, tag: &T);
 }
+
+/// Only this crate can name this trait, and so only it can implement [`TagSink`].
+pub trait SealedSink {}
+
+impl SealedSink for Tags {}
+impl<T> SealedSink for Only<T> {}
 
 impl TagSink for Tags {
     #[inline]
@@ -78,11 +84,13 @@ impl<Wanted: Tag> TagSink for Only<Wanted> {
 pub trait HasTag<T> {}
 
 /// What narrows a model: `()`, a [`Tag`], or a tuple of up to four tags that must all be present.
+///
+/// This trait is sealed: derive [`Tag`] instead of implementing it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a key",
     note = "a key is a type with `#[derive(Tag)]`, or a tuple of such types"
 )]
-pub trait Key: Clone + Send + Sync + 'static {
+pub trait Key: SealedKey + Clone + Send + Sync + 'static {
     #[doc(hidden)]
     fn put_tags(&self, tags: &mut Tags);
 
@@ -96,6 +104,16 @@ pub trait Key: Clone + Send + Sync + 'static {
     note = "a key is a type with `#[derive(Tag)]`, or a tuple of such types"
 )]
 pub trait KeyOf<E>: Key {}
+
+/// Only this crate can name this trait, and so only it can implement [`Key`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a key",
+    note = "a key is a type with `#[derive(Tag)]`, or a tuple of such types"
+)]
+pub trait SealedKey {}
+
+impl SealedKey for () {}
+impl<T: Tag> SealedKey for T {}
 
 impl Key for () {
     fn put_tags(&self, _: &mut Tags) {}
@@ -124,6 +142,8 @@ impl<T: Tag, E: HasTag<T>> KeyOf<E> for T {}
 
 macro_rules! tuple_key {
     ($first:ident $($rest:ident)*) => {
+        impl<$first: Tag, $($rest: Tag),*> SealedKey for ($first, $($rest),*) {}
+
         #[allow(non_snake_case, unused_parens)]
         impl<$first: Tag, $($rest: Tag),*> Key for ($first, $($rest),*) {
             fn put_tags(&self, tags: &mut Tags) {

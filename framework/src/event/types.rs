@@ -153,6 +153,12 @@ impl Types {
         found
     }
 
+    /// Whether an upcaster that sees `Recorded` lies on the way from this type to the current ones.
+    pub fn depends_on_recorded(&self, start: &Declared) -> bool {
+        let chain = self.successors(start).into_iter().chain([start]);
+        chain.filter_map(|link| link.upcaster.as_ref()).any(|upcaster| upcaster.sees_recorded)
+    }
+
     /// The declaration of a type that is about to be written or read.
     #[inline]
     pub fn require(&self, label: Label) -> Result<&Declared> {
@@ -163,7 +169,12 @@ impl Types {
                  same name; give that one `#[event(name = \"…\")]`",
                 declared.ty.rust_name
             )),
-            Some(declared) if declared.retractable || label.retracts.is_none() => Ok(declared),
+            Some(declared) if label.retracts.is_none() => Ok(declared),
+            Some(declared) if self.depends_on_recorded(declared) => refuse(format!(
+                "`{name}` version {version} cannot be retracted, because its upcaster sees \
+                 `Recorded`; retract the current type"
+            )),
+            Some(declared) if declared.retractable => Ok(declared),
             Some(_) => refuse(format!(
                 "retractions of `{name}` are not declared; add `.events::<Retracted<{name}>>()` \
                  to the builder"

@@ -1,4 +1,10 @@
 //! The catalogue: every stored name and version, with its shape and witnesses of it.
+//!
+//! A witness is a copy of the first event to show some path of a shape, or some tag key. To check
+//! new code, it is enough to decode the witnesses instead of the whole log.
+//!
+//! An entry grows in the same commit as the event that extends it, and never when a store is opened.
+//! So a release that has written nothing new can be rolled back.
 
 use std::borrow::Cow;
 
@@ -43,22 +49,42 @@ pub(crate) struct Witness {
 #[derive(Debug, Default)]
 pub(crate) struct Catalogue {
     entries: HashMap<(CompactString, u32), CatalogueEntry>,
+    revision: u64,
 }
 
 impl CatalogueEntry {
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let entry: Self = from_bytes(bytes)?;
         let malformed = || Error::Damaged("a shape in the catalogue is malformed".into());
-        entry.shape.is_sound().then_some(entry).ok_or_else(malformed)
+        if entry.shape.is_sound() { Ok(entry) } else { Err(malformed()) }
     }
 
     pub fn to_state(&self) -> (StateKey, Bytes) {
         (Space::Catalogue.key().part(&self.name).number(self.version.into()), to_bytes(self))
     }
 
-    fn has_seen_keys(&self, tags: &Tags) -> bool {
-        let seen = || self.witnesses.iter().flat_map(|witness| &witness.tags);
-        tags.iter().all(|tag| seen().any(|other| other.has_key_of(tag)))
+    fn empty_for(event: &raw::Event) -> Self {
+        Self { name: event.name.clone(), version: event.version, ..Self::default() }
+    }
+
+    /// Whether the entry says all that there is to say about an event, apart from its shape.
+    fn covers(&self, event: &raw::Event) -> bool {
+        let seen_tags = || self.witnesses.iter().flat_map(|witness| &witness.tags);
+        let has_seen_keys =
+            event.tags.iter().all(|tag| seen_tags().any(|seen| seen.has_key_of(tag)));
+        has_seen_keys && !self.gains_tags && (event.retracts.is_none() || self.has_retractions)
+    }
+
+    fn add_witness(&mut self, ty: &EventType, event: &raw::Event, position: Position) {
+        self.tag_sources = ty.tag_sources();
+        if self.gains_tags {
+            // From this event on, stored events have the new tags.
+            self.gains_tags = false;
+            self.tagged_since = position;
+        }
+        self.has_retractions |= event.retracts.is_some();
+        let payload = event.payload.clone();
+        self.witnesses.push(Witness { position, tags: event.tags.clone(), payload });
     }
 }
 
@@ -72,20 +98,19 @@ pub(super) fn read_back(ty: &EventType, shape: &Shape, payload: &[u8]) -> Result
         Ok(())
     });
     decoded.and(outcome).map_err(|cause| {
+        // Decoding in step with the stored shape is slower, but can say which field differs.
         let probe = Probe::new(shape, payload);
-        (ty.read)(
-            &mut Source::new(ty.label.name, ty.label.version, Body::Probed(&probe)),
-            &mut |_| Ok(()),
-        )
-        .err()
-        .unwrap_or(cause)
+        let mut probed = Source::new(ty.label.name, ty.label.version, Body::Probed(&probe));
+        (ty.read)(&mut probed, &mut |_| Ok(())).err().unwrap_or(cause)
     })
 }
 
 impl Catalogue {
     pub async fn load(store: &dyn Store) -> Result<Self> {
+        // Read first, so that the entries are at least as new as the revision says.
+        let revision = store.catalogue_revision();
         let entries = store.range(Range::prefix(Space::Catalogue.key())).await?;
-        let mut catalogue = Self::default();
+        let mut catalogue = Self { revision, ..Self::default() };
         catalogue.extend(
             entries
                 .iter()
@@ -93,6 +118,11 @@ impl Catalogue {
                 .collect::<Result<_>>()?,
         );
         Ok(catalogue)
+    }
+
+    /// The store's revision of the catalogue when this was loaded.
+    pub fn revision(&self) -> u64 {
+        self.revision
     }
 
     pub fn extend(&mut self, entries: Vec<CatalogueEntry>) {
@@ -113,7 +143,7 @@ impl Catalogue {
 
     /// Encodes an event that is to be stored at `position`, provided that it can be read back.
     ///
-    /// What it adds to the catalogue goes to `grown`, and counts only if the append does.
+    /// Entries that it adds or extends go to `grown`. They count only if the append does.
     pub fn admit(
         &self,
         types: &Types,
@@ -123,56 +153,36 @@ impl Catalogue {
     ) -> Result<raw::Event> {
         let Some(label) = event.typed() else { return self.admit_raw(types, event, grown) };
         let Declared { ty, .. } = types.require(label)?;
-        let unstorable = |cause: Mismatch| Error::Unstorable {
-            name: label.name.into(),
-            problem: cause.to_string(),
-        };
+        let unstorable = |cause| unstorable(ty, cause);
+        // An earlier event of the same append may have extended the entry already.
         let staged = grown.iter().position(|entry| ty.is(&entry.name, entry.version));
-        let known =
-            staged.map(|index| &grown[index]).or_else(|| self.get(label.name, label.version));
+        let known = match staged {
+            Some(index) => Some(&grown[index]),
+            None => self.get(label.name, label.version),
+        };
 
-        let mut shape =
-            known.map_or_else(|| Cow::Owned(Shape::default()), |entry| Cow::Borrowed(&entry.shape));
+        // Tracing copies the shape only if the value shows a path that is new.
+        let mut shape = match known {
+            Some(entry) => Cow::Borrowed(&entry.shape),
+            None => Cow::Owned(Shape::default()),
+        };
         event.trace(&mut shape).map_err(unstorable)?;
         let encoded = event.to_raw().map_err(unstorable)?;
         encoded.check()?;
-        let is_news = |entry: &CatalogueEntry| {
-            entry.gains_tags
-                || !entry.has_seen_keys(&encoded.tags)
-                || (label.retracts.is_some() && !entry.has_retractions)
-        };
-        if matches!(shape, Cow::Borrowed(_)) && !known.is_some_and(is_news) {
-            let mut source = Source::new(label.name, label.version, Body::Bytes(&encoded.payload));
-            let explain = |cause| read_back(ty, &shape, &encoded.payload).err().unwrap_or(cause);
-            (ty.read)(&mut source, &mut |_| Ok(())).map_err(explain).map_err(unstorable)??;
+        if matches!(shape, Cow::Borrowed(_)) && known.is_some_and(|entry| entry.covers(&encoded)) {
+            check_decodes(ty, &shape, &encoded.payload)?;
             return Ok(encoded);
         }
 
+        // The event shows something new, and becomes a witness.
         if read_back(ty, &shape, &encoded.payload).map_err(unstorable)? != encoded.tags {
             return Err(unstorable(Mismatch::new(
                 "its tags change when it is read back; a tagged field must not be skipped or altered by serde",
             )));
         }
-        let shape = shape.into_owned();
-        let new = || CatalogueEntry {
-            name: encoded.name.clone(),
-            version: label.version,
-            ..CatalogueEntry::default()
-        };
-        let mut entry = CatalogueEntry {
-            shape,
-            tag_sources: ty.tag_sources(),
-            ..known.map_or_else(new, CatalogueEntry::clone)
-        };
-        if std::mem::take(&mut entry.gains_tags) {
-            entry.tagged_since = position;
-        }
-        entry.has_retractions |= label.retracts.is_some();
-        entry.witnesses.push(Witness {
-            position,
-            tags: encoded.tags.clone(),
-            payload: encoded.payload.clone(),
-        });
+        let mut entry = known.cloned().unwrap_or_else(|| CatalogueEntry::empty_for(&encoded));
+        entry.shape = shape.into_owned();
+        entry.add_witness(ty, &encoded, position);
         match staged {
             Some(index) => grown[index] = entry,
             None => grown.push(entry),
@@ -204,12 +214,22 @@ impl Catalogue {
             )));
         }
         if is_new {
-            grown.push(CatalogueEntry {
-                name: name.clone(),
-                version: *version,
-                ..CatalogueEntry::default()
-            });
+            grown.push(CatalogueEntry::empty_for(&event));
         }
         Ok(event)
     }
+}
+
+fn unstorable(ty: &EventType, cause: Mismatch) -> Error {
+    Error::Unstorable { name: ty.label.name.into(), problem: cause.to_string() }
+}
+
+/// The cheap check, for an event whose shape is known: its payload must decode.
+fn check_decodes(ty: &EventType, shape: &Shape, payload: &[u8]) -> Result<()> {
+    let mut source = Source::new(ty.label.name, ty.label.version, Body::Bytes(payload));
+    (ty.read)(&mut source, &mut |_| Ok(())).unwrap_or_else(|cause| {
+        // The thorough check can name the field.
+        let cause = read_back(ty, shape, payload).err().unwrap_or(cause);
+        Err(unstorable(ty, cause))
+    })
 }

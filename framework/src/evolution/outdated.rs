@@ -11,38 +11,42 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::audit::{Auditor, Results};
 use super::catalogue::{Catalogue, CatalogueEntry};
 use crate::error::Result;
-use crate::event::{Declared, Types, canonical};
+use crate::event::{Declared, Label, Types, canonical};
 use crate::raw::{self, Head, Item, Origin, Position, Span, Stored};
 use crate::store::{Clause, Reader, Scan, Store, Term, TypeFilter};
 
-/// A type whose stored events need converting before they can be matched.
+/// A version of an event type that has an upcaster, or has gained tags.
 pub(crate) struct OutdatedType {
     pub name: &'static str,
     pub version: u32,
     /// The current names that its events can turn into.
     becomes: Vec<&'static str>,
+    /// Its events above this position, if any, are stored with the right tags.
     pub until: Position,
-    /// Changes with what the code makes of the type, so that no outdated posting is used.
+    /// Names what the running code makes of its events. Code with other results has another.
     pub generation: u64,
-    /// What its postings are stored under. That changes with the index, too.
+    /// What its backfilled postings are stored under. It changes with the generation and when the
+    /// index is rebuilt, so that no posting of other code is ever used.
     pub series: u64,
+    /// See [`OutdatedType::mark`].
     pub(super) mark: AtomicU64,
-    /// What this process has made of its events.
+    /// What this process has made of its events so far.
     pub(super) results: Mutex<Results>,
 }
 
 impl OutdatedType {
+    /// Finds the outdated types, audits each, and loads how far its backfill has come.
     pub async fn all(
         store: &Arc<dyn Store>,
         types: &Types,
         catalogue: &Catalogue,
     ) -> Result<Vec<Self>> {
-        let outdated = types.iter().filter(|declared| declared.outdated_until() > Position::ZERO);
-        let mut outdated: Vec<_> = outdated
-            .map(|declared| Self::new(declared, types, catalogue))
-            .collect::<Result<_>>()?;
-        outdated.sort_by_key(|outdated| (outdated.name, outdated.version));
-        for outdated in &mut outdated {
+        let mut all = Vec::new();
+        for declared in types.iter().filter(|declared| declared.outdated_until() > Position::ZERO) {
+            all.push(Self::new(declared, types, catalogue)?);
+        }
+        all.sort_by_key(|outdated| (outdated.name, outdated.version));
+        for outdated in &mut all {
             let head = store.head().await?.position.min(outdated.until);
             let (generation, results) =
                 Auditor { store, types, outdated }.generation(outdated.generation, head).await?;
@@ -51,32 +55,33 @@ impl OutdatedType {
             outdated.series = xxh3_64_with_seed(&generation.to_le_bytes(), store.index_epoch());
             outdated.progress(&**store).await?;
         }
-        Ok(outdated)
+        Ok(all)
     }
 
+    /// Its generation is only a first guess, from the declarations and the witnesses.
     fn new(declared: &Declared, types: &Types, catalogue: &Catalogue) -> Result<Self> {
-        let name = declared.ty.label.name;
-        let version = declared.ty.label.version;
+        let Label { name, version, .. } = declared.ty.label;
+        let until = declared.outdated_until();
         let mut chain = types.successors(declared);
         chain.push(declared);
         chain.sort_by_key(|link| (link.ty.label.name, link.ty.label.version));
         let current = chain.iter().filter(|link| link.upcaster.is_none());
-        let becomes = current.map(|link| link.ty.label.name).collect();
-        let code = chain
+        let declarations: Vec<_> = chain
             .iter()
-            .map(|link| (link.ty.label.name, link.ty.label.version, link.ty.tag_sources()));
-        let results = catalogue
-            .get(name, version)
-            .map(|entry| converted_witnesses(entry, declared.outdated_until(), types));
-        let generation =
-            canonical::digest(&(name, version, code.collect::<Vec<_>>(), results.transpose()?))?
-                as u64;
+            .map(|link| (link.ty.label.name, link.ty.label.version, link.ty.tag_sources()))
+            .collect();
+        let sample = match catalogue.get(name, version) {
+            // A witness has no `Recorded`. The audit runs such upcasters on the real events.
+            Some(_) if types.depends_on_recorded(declared) => None,
+            Some(entry) => Some(converted_witnesses(entry, until, types)?),
+            None => None,
+        };
         Ok(Self {
             name,
             version,
-            becomes,
-            until: declared.outdated_until(),
-            generation,
+            becomes: current.map(|link| link.ty.label.name).collect(),
+            until,
+            generation: canonical::digest(&(name, version, declarations, sample))? as u64,
             series: 0,
             mark: AtomicU64::new(0),
             results: Mutex::default(),
@@ -88,7 +93,7 @@ impl OutdatedType {
         self.becomes.iter().any(|name| item.admits(name))
     }
 
-    /// Its events up to here have their postings.
+    /// How far its backfill has come: its events up to here are listed under their new tags.
     pub fn mark(&self) -> Position {
         Position(self.mark.load(Ordering::Acquire))
     }
@@ -99,12 +104,13 @@ impl OutdatedType {
         Reader::scan(store.clone(), Scan { clauses, ..Scan::everything(span) })
     }
 
+    /// Whether a record is of this type and version.
     pub(super) fn owns(&self, stored: &Stored) -> Result<bool> {
         let record = stored.record()?;
         Ok((record.name, record.version) == (self.name.as_bytes(), self.version))
     }
 
-    /// Its events that have no postings yet.
+    /// A clause for all its events above a position, whatever their tags.
     pub fn by_type(&self, after: Position) -> Clause {
         let terms = smallvec![Term::name(self.name)];
         let kinds = TypeFilter::exactly(self.name, self.version);

@@ -1,33 +1,46 @@
 //! The log as the running code sees it: a store, read through the declared types.
+//!
+//! Deciders, projections and subscriptions all read through [`Log`]. It keeps one invariant for
+//! them: it gives out a head only after the running types have been checked against the catalogue
+//! as of that head. So nobody reads past an event that a newer release on another node has written,
+//! and that this one would misread.
 
+mod plan;
 mod routes;
+mod trace_links;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use itertools::Itertools;
+use jiff::Timestamp;
 use smallvec::smallvec;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::routes::{Route, Routes, UNTAGGED};
+pub(crate) use self::trace_links::CauseSpans;
+use self::trace_links::TraceLinks;
 use crate::cluster::Node;
 use crate::error::{Error, Result};
 use crate::event::{EventSet, Schema, Types, canonical};
 use crate::evolution::{Catalogue, CatalogueEntry, OutdatedType};
-use crate::raw::{Head, Item, Known, Position, Query, Span, Stored};
+use crate::raw::{Head, Known, Position, Query, Span, Stored};
 use crate::store::{Clause, Reader, Scan, Space, Store, Term, TypeFilter};
 
+/// A store with the running code's types. All actors of an app share one.
 pub(crate) struct Log {
     pub store: Arc<dyn Store>,
     pub types: Types,
+    /// The types whose stored events need converting before they can be matched.
     pub outdated: Vec<OutdatedType>,
     pub node: Node,
-    /// Ends the waits of those who outlive the app.
+    pub trace_links: TraceLinks,
+    /// Cancelled when the app closes. Streams and consumers can outlive it, and must stop waiting.
     pub closed: CancellationToken,
     heads: watch::Receiver<Head>,
     /// The revision of the catalogue that the types were last held against.
-    checked: AtomicU64,
+    checked_revision: AtomicU64,
 }
 
 impl Log {
@@ -36,14 +49,14 @@ impl Log {
         let mut types = Types::new(schema)?;
         let untyped = Self::untyped(store.clone());
         untyped.refuse_if_importing().await?;
-        let checked = store.catalogue_revision().into();
+        let checked_revision = store.catalogue_revision().into();
         let mut catalogue = Catalogue::load(&*store).await?;
         catalogue.check(&types)?;
         for entry in catalogue.entries() {
             types.retag(&entry.name, entry.version, entry.retag_until());
         }
         let outdated = OutdatedType::all(&store, &types, &catalogue).await?;
-        Ok(Self { types, outdated, checked, ..untyped })
+        Ok(Self { types, outdated, checked_revision, ..untyped })
     }
 
     /// Reads events as they are stored, and checks nothing against the catalogue.
@@ -56,21 +69,22 @@ impl Log {
             types: Types::default(),
             outdated: Vec::new(),
             node,
+            trace_links: TraceLinks::default(),
             closed,
             heads,
-            checked: u64::MAX.into(),
+            checked_revision: u64::MAX.into(),
         }
     }
 
     pub async fn refuse_if_importing(&self) -> Result<()> {
-        let unfinished = "the import of a backup into this store has not finished; run it again";
-        self.store
-            .get_one(Space::Importing.key())
-            .await?
-            .map_or(Ok(()), |_| Err(Error::Invalid(unfinished.into())))
+        if self.store.get_one(Space::Importing.key()).await?.is_some() {
+            let message = "the import of a backup into this store has not finished; run it again";
+            return Err(Error::Invalid(message.into()));
+        }
+        Ok(())
     }
 
-    /// The catalogue as it is now, checked.
+    /// Loads the catalogue, and checks the running types against it.
     pub async fn catalogue(&self) -> Result<Catalogue> {
         let mut catalogue = Catalogue::load(&*self.store).await?;
         catalogue.check(&self.types)?;
@@ -90,56 +104,43 @@ impl Log {
 
     /// The head, with every append that any node has acknowledged.
     pub async fn head(&self) -> Result<Position> {
-        self.vouch(self.store.head().await?).await
+        self.checked_position(self.store.head().await?).await
     }
 
     /// The head as this node last saw it.
     pub async fn seen(&self) -> Result<Position> {
         let head = *self.heads.borrow();
-        self.vouch(head).await
+        self.checked_position(head).await
     }
 
-    /// Lets a head be read only if the types still fit all that other nodes have catalogued.
-    async fn vouch(&self, head: Head) -> Result<Position> {
+    /// A head's position, provided that the types still fit all that other nodes have catalogued.
+    async fn checked_position(&self, head: Head) -> Result<Position> {
         let revision = self.store.catalogue_revision();
-        if revision > self.checked.load(Ordering::Acquire) {
+        if revision > self.checked_revision.load(Ordering::Acquire) {
             Box::pin(self.catalogue()).await?;
-            self.checked.fetch_max(revision, Ordering::Release);
+            self.checked_revision.fetch_max(revision, Ordering::Release);
         }
         Ok(head.position)
     }
 
     /// Waits until this node sees a head above `position`.
     pub async fn beyond(&self, position: Position) {
-        // The store outlives this, and so does its sender.
+        // This fails only without a sender, and the store that `self` holds has one.
         let _ = self.heads.clone().wait_for(|head| head.position > position).await;
     }
 
-    /// Changes when the code would hand other events to a reader of this query and set.
+    /// A digest that changes when the code would hand other events to a reader of this query and set.
     pub fn fingerprint(&self, query: &Query, set: &EventSet) -> Result<u128> {
         let types = set.types.iter().map(|ty| (ty.label.name, ty.label.version, ty.tag_sources()));
-        let ancestors = query.items.iter().flat_map(|item| self.ancestors(item));
+        let ancestors = query.items.iter().flat_map(|item| plan::ancestors(&self.outdated, item));
         let upcasters = ancestors.map(|outdated| outdated.generation).sorted().collect_vec();
         canonical::digest(&(query.content(), types.sorted().collect_vec(), upcasters))
     }
 
     /// True only if it is certain, without any waiting, that nothing in a durable span matches.
     pub fn surely_lacks(&self, query: &Query, span: Span) -> bool {
-        if span.is_empty() {
-            return true;
-        }
-        let Some(filter) = self.store.as_term_filter() else { return false };
-        let lacks = |term| filter.surely_lacks(term, span);
-        query.items.iter().all(|item| {
-            let lacks_a_tag = item.tags.iter().any(|tag| lacks(Term::tag(tag.as_bytes())));
-            // An upcaster could give an old event the tag that it is stored without.
-            lacks_a_tag && self.ancestors(item).all(|outdated| lacks(Term::name(outdated.name)))
-        })
-    }
-
-    /// The stale types whose events can turn into a type of this item.
-    fn ancestors(&self, item: &Item) -> impl Iterator<Item = &OutdatedType> {
-        self.outdated.iter().filter(|outdated| outdated.may_match(item))
+        let lacks = |filter| plan::surely_lacks(&self.outdated, filter, query, span);
+        span.is_empty() || self.store.as_term_filter().is_some_and(lacks)
     }
 
     /// Reads the candidates for `query` in a span that is durable.
@@ -157,7 +158,7 @@ impl Log {
         )
     }
 
-    /// At most `limit` candidates, and the position up to which there are no others. That can lie
+    /// Reads at most `limit` candidates. Also returns how far the scan has come, which can lie
     /// inside an append.
     pub async fn page(
         &self,
@@ -165,55 +166,13 @@ impl Log {
         span: Span,
         limit: usize,
     ) -> Result<(Vec<Stored>, Position)> {
-        let page = self
-            .store
-            .read(Scan { limit: limit.min(Scan::PAGE_RECORDS), ..self.scan(query, span) })
-            .await?;
+        let scan = Scan { limit: limit.min(Scan::PAGE_RECORDS), ..self.scan(query, span) };
+        let page = self.store.read(scan).await?;
         Ok((page.records, page.rest.after.min(span.until)))
     }
 
     fn scan(&self, query: &Query, span: Span) -> Scan {
-        let is_everything =
-            query.items.iter().any(|item| item.types.is_empty() && item.tags.is_empty());
-        let clauses = (!is_everything).then(|| {
-            let mut clauses = Vec::new();
-            query.items.iter().for_each(|item| self.widen(item, &mut clauses));
-            clauses.into()
-        });
-        // An upcaster that fails must not stop the readers who have no need of it.
-        let is_wanted = |outdated: &OutdatedType| {
-            query.items.iter().any(|item| item.tags.is_empty() && outdated.may_match(item))
-        };
-        Scan { clauses, may_sweep: self.outdated.iter().all(is_wanted), ..Scan::everything(span) }
-    }
-
-    /// Asks for the item itself, and for the old events that can turn into a match.
-    fn widen(&self, item: &Item, clauses: &mut Vec<Clause>) {
-        let tags = || item.tags.iter().map(|tag| tag.as_bytes());
-        if item.tags.is_empty() {
-            let by_name = |name: &str| Clause {
-                terms: smallvec![Term::name(name)],
-                kinds: TypeFilter::default(),
-                span: Span::ALL,
-            };
-            clauses.extend(item.types.iter().map(|name| by_name(name)));
-        } else {
-            let kinds = TypeFilter::named(item.types.iter().map(|name| name.as_str()));
-            clauses.push(Clause { terms: tags().map(Term::tag).collect(), kinds, span: Span::ALL });
-        }
-        for outdated in self.ancestors(item) {
-            if item.tags.is_empty() {
-                // Under its own name it has been asked for already.
-                if !item.admits(outdated.name) {
-                    outdated.by_type(Position::ZERO).join(clauses);
-                }
-                continue;
-            }
-            let mark = outdated.mark();
-            let terms = tags().map(|tag| Term::backfilled(outdated.series, tag)).collect();
-            clauses.push(Clause { terms, kinds: TypeFilter::default(), span: Span::up_to(mark) });
-            clauses.push(outdated.by_type(mark));
-        }
+        plan::scan(&self.outdated, query, span)
     }
 
     /// The event at a position as it is stored, in JSON.
@@ -228,7 +187,7 @@ impl Log {
     /// The last position of a state of knowledge.
     pub async fn resolve(&self, known: Known) -> Result<Position> {
         let head = self.store.head().await?;
-        self.vouch(head).await?;
+        self.checked_position(head).await?;
         match known {
             Known::Position(Position::ZERO) => Ok(Position::ZERO),
             Known::Position(position) if position > head.position => Err(Error::Invalid(format!(
@@ -237,17 +196,21 @@ impl Log {
             ))),
             Known::Position(position) => self.store.record(position).await?.append_end(),
             Known::Time(time) if time >= head.time => Ok(head.position),
-            Known::Time(time) => {
-                // Recorded time rises with position: `early` is at or before `time`, `late` after.
-                let mut early = 0;
-                let mut late = head.position.0;
-                while late - early > 1 {
-                    let middle = early.midpoint(late);
-                    let is_early = self.store.record(Position(middle)).await?.head()?.time <= time;
-                    *(if is_early { &mut early } else { &mut late }) = middle;
-                }
-                Ok(Position(early))
+            Known::Time(time) => self.last_recorded_by(time, head.position).await,
+        }
+    }
+
+    /// A binary search, since recorded time rises with position. `late` was recorded after `time`.
+    async fn last_recorded_by(&self, time: Timestamp, mut late: Position) -> Result<Position> {
+        let mut early = Position::ZERO;
+        while late > early.next() {
+            let middle = Position(early.0.midpoint(late.0));
+            if self.store.record(middle).await?.head()?.time <= time {
+                early = middle;
+            } else {
+                late = middle;
             }
         }
+        Ok(early)
     }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use compact_str::ToCompactString;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use super::group::Settlement;
 use super::{Consumer, Delivery};
-use crate::decision::{Decider, DecisionHandle, IdempotencyKey, Request};
+use crate::decision::{Decider, DecisionHandle, IdempotencyKey};
 use crate::error::{Error, ExecuteError, guarded, guarded_async};
 use crate::event::Event;
 use crate::raw::{Origin, Recorded};
@@ -87,13 +88,13 @@ impl<E: Event, D: Decider> Worker for ReactionActor<E, D> {
 
 impl<E: Event, D: Decider> Reaction<E, D> {
     async fn run(self: Arc<Self>, mut delivery: Delivery<E>) {
-        let settlement =
-            match guarded_async(self.execute(delivery.event(), delivery.recorded())).await {
-                Ok(None) => Settlement::Done,
-                Ok(Some(refusal)) => Settlement::Refused(refusal),
-                Err(Error::Closed) => Settlement::Returned,
-                Err(error) => Settlement::Failed(error.to_string()),
-            };
+        let job = self.execute(delivery.event(), delivery.recorded());
+        let settlement = match guarded_async(job).instrument(delivery.span().clone()).await {
+            Ok(None) => Settlement::Done,
+            Ok(Some(refusal)) => Settlement::Refused(refusal),
+            Err(Error::Closed) => Settlement::Returned,
+            Err(error) => Settlement::Failed(error.to_string()),
+        };
         delivery.settle(settlement);
     }
 
@@ -105,8 +106,8 @@ impl<E: Event, D: Decider> Reaction<E, D> {
         let origin =
             Origin { user: cause.user().map(Into::into), correlation, causation: Some(id) };
         for (number, command) in guarded(|| Ok((self.rule.commands)(event, cause)))? {
-            let claim = Some(Box::new(IdempotencyKey::of_reaction(&self.name, cause.id(), number)));
-            match self.decisions.execute(command, Request { origin: origin.clone(), claim }).await {
+            let key = IdempotencyKey::of_reaction(&self.name, cause.id(), number);
+            match self.decisions.execute(command, origin.clone(), Some(key)).await {
                 Ok(_) => {}
                 Err(ExecuteError::Refused(reason)) => {
                     refusal = refusal.or((self.rule.report)(reason));

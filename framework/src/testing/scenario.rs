@@ -1,16 +1,13 @@
 //! Given, when, then.
 
-use std::collections::HashMap;
 use std::fmt::{self, Debug};
 
-use bytes::BytesMut;
 use jiff::{SignedDuration, Timestamp};
 
 use super::{diff, or_fail};
-use crate::decision::fold::{Fold, KnownSets};
 use crate::decision::{
-    Attempt, Context, Decider, Evolve, Lookup, Missing, ModelKey, Models, SlotId, Task,
-    encode_append,
+    Append, Attempt, Cache, CachedModel, Caller, Command, Decider, DecisionBatch, Evolve,
+    MissingModels, Tip,
 };
 use crate::error::Result;
 use crate::event::{self, Appendable, Event, Schema, Types};
@@ -19,7 +16,7 @@ use crate::raw::{Head, Origin, Stored};
 
 /// A log in memory for testing deciders, with no store and no async.
 ///
-/// Events go through the real codec, upcasters and matcher. Types are declared as they are met. The
+/// Commands are decided by the same code as in an app, with its codec, upcasters and matcher. Types are declared as they are met. The
 /// clock stands at 2000-01-01T00:00:00Z until it is moved. Every failure is a panic.
 ///
 /// ```
@@ -39,9 +36,8 @@ use crate::raw::{Head, Origin, Stored};
 /// ```
 pub struct Scenario {
     schema: Schema,
-    catalogue: Catalogue,
+    tip: Tip,
     pub(super) records: Vec<Stored>,
-    head: Head,
     clock: Timestamp,
     origin: Origin,
 }
@@ -53,19 +49,12 @@ pub struct Decided<D: Decider> {
     verdict: Result<Vec<D::Event>, D::Error>,
 }
 
-impl Lookup for HashMap<ModelKey, Box<dyn Fold>> {
-    fn ready(&self, key: &ModelKey) -> Option<(SlotId, &dyn Fold)> {
-        self.get(key).map(|fold| (SlotId::default(), &**fold))
-    }
-}
-
 impl Default for Scenario {
     fn default() -> Self {
         Self {
             schema: Schema::new(),
-            catalogue: Catalogue::default(),
+            tip: Tip::new(Head::EMPTY, Catalogue::default(), Cache::new(u64::MAX)),
             records: Vec::new(),
-            head: Head::EMPTY,
             clock: Timestamp::constant(946_684_800, 0),
             origin: Origin::default(),
         }
@@ -103,33 +92,22 @@ impl Scenario {
     /// Appends these events, together.
     #[track_caller]
     pub fn given<E: Event>(mut self, events: impl IntoIterator<Item = E>) -> Self {
-        or_fail(self.append(&events.into_iter().collect::<Vec<_>>()));
+        let append = Append::new(events.into_iter().collect(), None);
+        or_fail(self.decide(append)).expect("an append without a condition is never refused");
         self
     }
 
     /// Runs a decider, and appends what it emits.
     #[track_caller]
-    pub fn when<D: Decider>(mut self, mut decider: D) -> Decided<D> {
-        let context = self.context();
-        let verdict = match or_fail(self.with_models(|models| decider.run(models, &context))) {
-            Ok(events) => Ok(or_fail(self.append(&events))),
-            Err(refusal) => Err(refusal),
-        };
+    pub fn when<D: Decider>(mut self, decider: D) -> Decided<D> {
+        let verdict = or_fail(self.decide(decider));
         Decided { scenario: self, verdict }
     }
 
     /// A model as it stands.
     #[track_caller]
     pub fn model<M: Evolve + Clone>(&mut self, key: &M::Key) -> M {
-        or_fail(self.with_models(|models| models.get::<M>(key).cloned()))
-    }
-
-    fn context(&self) -> Context {
-        Context {
-            now: self.head.next_time(self.clock),
-            head: self.head.position,
-            origin: self.origin.clone(),
-        }
+        or_fail(self.run_batch(|batch, caller| batch.read(key, caller)))
     }
 
     pub(super) fn types_with(&mut self, schema: Schema) -> Result<Types> {
@@ -137,40 +115,58 @@ impl Scenario {
         Types::new(self.schema.clone())
     }
 
-    /// Returns the events as they read back.
-    fn append<E: Event>(&mut self, events: &[E]) -> Result<Vec<E>> {
-        let types = self.types_with(Schema::new().events::<E>())?;
-        let encoded =
-            encode_append(events, &self.context(), &types, &self.catalogue, &mut BytesMut::new())?;
-        let stored = event::as_emitted(&types, &encoded.records)?;
-        self.head = encoded.records.last().map_or(Ok(self.head), Stored::head)?;
-        self.catalogue.extend(encoded.grown);
-        self.records.extend(encoded.records);
-        Ok(stored)
+    /// Gives the command's events as they read back, or its refusal.
+    fn decide<C: Command<Event: Event>>(
+        &mut self,
+        mut command: C,
+    ) -> Result<Result<Vec<C::Event>, C::Refusal>> {
+        let types = self.types_with(Schema::new().events::<C::Event>())?;
+        let earlier_records = self.records.len();
+        let clock = self.clock;
+        match self.run_batch(|batch, caller| batch.decide(&mut command, caller, clock))? {
+            Ok(_) => event::as_emitted(&types, &self.records[earlier_records..]).map(Ok),
+            Err(refusal) => Ok(Err(refusal)),
+        }
     }
 
-    fn with_models<T>(
+    /// Does what the consistency actor does for a batch of one job, with a list for the log.
+    fn run_batch<T>(
         &mut self,
-        mut run: impl FnMut(&Models<'_>) -> Result<T, Missing>,
+        mut job: impl FnMut(&mut DecisionBatch<'_>, &Caller) -> Result<Attempt<T>>,
     ) -> Result<T> {
-        let mut loaded = HashMap::new();
+        // The schema may have gained upcasters since the last step.
+        self.tip.cache.clear();
+        let caller = Caller { origin: self.origin.clone(), span: tracing::Span::none() };
         loop {
-            let wanted = match Models::attempt(&loaded, &mut run)? {
-                Attempt::Done(result) => return Ok(result),
-                Attempt::Missing(asked) => asked.wanted,
-            };
-            for set in wanted.iter().filter_map(|(_, fold)| fold.events()) {
-                self.schema.merge(Schema::reading(set));
-            }
             let types = Types::new(self.schema.clone())?;
-            for (key, mut fold) in wanted {
-                let query = fold.query(&types, &mut KnownSets::default(), &key.tags)?;
-                self.records
-                    .iter()
-                    .try_for_each(|stored| fold.feed(&types, &query, stored).map(drop))?;
-                loaded.insert(key, fold);
+            let mut batch = DecisionBatch::new(&types, &mut self.tip);
+            match job(&mut batch, &caller)? {
+                Attempt::Missing(missing) => self.load(missing)?,
+                Attempt::Done(output) => {
+                    self.records.extend(batch.into_commit().records);
+                    return Ok(output);
+                }
             }
         }
+    }
+
+    fn load(&mut self, missing: MissingModels) -> Result<()> {
+        for set in missing.wanted.iter().filter_map(|(_, fold)| fold.events()) {
+            self.schema.merge(Schema::reading(set));
+        }
+        let types = Types::new(self.schema.clone())?;
+        for (key, mut fold) in missing.wanted {
+            // A query can ask for one model twice.
+            if self.tip.cache.find(&key).is_some() {
+                continue;
+            }
+            let query = self.tip.cache.query_of(&types, &key, &*fold)?;
+            for stored in &self.records {
+                fold.feed(&types, &query, stored)?;
+            }
+            self.tip.cache.insert(&key, query, CachedModel::Ready(fold));
+        }
+        Ok(())
     }
 }
 
@@ -209,6 +205,19 @@ impl<D: Decider<Event: Debug, Error: Debug>> Decided<D> {
         self.conclude(is_met, &Err(expected))
     }
 
+    /// Requires a refusal that passes a test: `|error| matches!(error, Refusal::Full { .. })`.
+    #[track_caller]
+    pub fn then_refused_matching(self, is_expected: impl FnOnce(&D::Error) -> bool) -> Scenario {
+        let name = D::name();
+        match &self.verdict {
+            Ok(events) => panic!("`{name}` should refuse, but was accepted with {events:#?}"),
+            Err(refusal) => {
+                assert!(is_expected(refusal), "`{name}` refused for another reason: {refusal:#?}");
+            }
+        }
+        self.scenario
+    }
+
     #[track_caller]
     fn conclude(self, is_met: bool, expected: &Result<Vec<D::Event>, D::Error>) -> Scenario {
         let show = |verdict: &Result<Vec<D::Event>, D::Error>| match verdict {
@@ -227,7 +236,7 @@ impl<D: Decider<Event: Debug, Error: Debug>> Decided<D> {
 
 impl Debug for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scenario").field("head", &self.head.position).finish_non_exhaustive()
+        f.debug_struct("Scenario").field("head", &self.tip.head.position).finish_non_exhaustive()
     }
 }
 

@@ -104,3 +104,16 @@ async fn a_host_that_accepts_and_never_answers_is_passed_over() {
         .unwrap();
     assert_eq!(app.execute(Book(A, 1)).await.unwrap().position, Position(1));
 }
+
+#[tokio::test]
+async fn a_full_disk_is_an_io_error() {
+    let server = Server::new();
+    let app = bank().open(server.url()).await.unwrap();
+    server.sql(
+        "CREATE FUNCTION no_space() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;
+        CREATE TRIGGER no_space BEFORE INSERT ON bailiwick.events EXECUTE FUNCTION no_space()",
+    );
+    let error = failure(app.execute(Book(A, 1)).await);
+    let cause = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>();
+    assert_eq!(cause.unwrap().kind(), std::io::ErrorKind::StorageFull);
+}

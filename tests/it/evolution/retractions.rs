@@ -106,3 +106,25 @@ async fn a_retraction_must_be_declared_and_follow_its_target() {
         app.shutdown().await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn an_upcaster_that_sees_recorded_never_meets_a_retraction() {
+    let by_position = || {
+        Schema::new().events::<Entry>().upcast_with(|old: past::Moved, recorded| Booked {
+            account: old.to,
+            amount: recorded.position().0 as i64,
+        })
+    };
+    let event = past::Moved { from: A, to: B };
+    let place = first_retracted(event.clone()).await;
+    assert_mentions(refused(&place, by_position()).await, &["`Moved`", "sees `Recorded`"]);
+
+    let place = written([event.clone(), event.clone()]).await;
+    let app = open(&place, by_position().events::<Retracted<past::Moved>>()).await;
+    let target = Position(1).into();
+    let of_old_type = app.append([Retracted { target, event }], None).await;
+    assert_mentions(failure(of_old_type), &["retract the current type"]);
+    let event = Booked { account: B, amount: 1 };
+    app.append([Retracted { target, event }], None).await.unwrap();
+    assert_eq!(standing(&app, B).await, [(2, 2)]);
+}

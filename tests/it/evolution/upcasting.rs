@@ -6,8 +6,8 @@ use bailiwick::{Context, Decider, Error, Position, Schema, State};
 
 use super::{generation, only, open, read_as, written};
 use crate::support::bank::{A, Account, B, Balance, Book, Booked, Overdrawn, balance};
-use crate::support::log::{events, head, positions};
-use crate::support::{Place, assert_mentions, failure, refusal};
+use crate::support::log::{events, head, positions, second};
+use crate::support::{Place, assert_mentions, failure, refusal, until};
 
 // None of them has a tag. All become `Booked`, or nothing.
 generation!(past {
@@ -151,4 +151,27 @@ async fn an_event_that_cannot_be_decoded_fails_its_readers_with_its_position() {
     }
     assert_eq!(head(&app).await, 3);
     assert_eq!(positions(app.read(Query::all()).from(Position(3))).await, [3]);
+}
+
+#[tokio::test]
+async fn an_upcaster_can_see_when_and_by_whom_its_event_was_recorded() {
+    #[derive(bailiwick::Event, serde::Serialize, serde::Deserialize)]
+    struct Paid;
+
+    let place = Place::new();
+    let app = place.open(bailiwick::App::builder().events::<Paid>().clock(|| second(40))).await;
+    app.append([Paid], None).user("7").await.unwrap();
+    app.shutdown().await.unwrap();
+
+    // The tag comes from `Recorded`, so the backfill must see the same as the fold.
+    let schema = Schema::new().split_with(|Paid, recorded| {
+        let account = Account(recorded.user().unwrap().parse().unwrap());
+        [1, recorded.time().as_second()].map(|amount| Booked { account, amount })
+    });
+    let app = open(&place, schema).await;
+    assert_eq!(balance(&app, Account(7)).await, 41);
+    until(async || app.status().await.unwrap().backfills.is_empty()).await;
+    app.append([Paid], None).user("7").await.unwrap();
+    let now = app.read(Query::all()).await.unwrap()[2].1.time().as_second();
+    assert_eq!(balance(&app, Account(7)).await, 42 + now);
 }

@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 
 use tokio::sync::watch;
 use tracing::field::Field;
+use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
@@ -17,7 +18,10 @@ use tracing_subscriber::registry::LookupSpan;
 pub type Fields = BTreeMap<&'static str, String>;
 
 static RECORDS: LazyLock<watch::Sender<Vec<Fields>>> = LazyLock::new(|| {
-    tracing::subscriber::set_global_default(tracing_subscriber::registry().with(Recorder)).unwrap();
+    tracing::subscriber::set_global_default(
+        tracing_subscriber::registry().with(Recorder).with(LevelFilter::DEBUG),
+    )
+    .unwrap();
     watch::Sender::default()
 });
 
@@ -48,11 +52,22 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
         let mut fields = Fields::from([("span", attributes.metadata().name().to_owned())]);
         attributes.record(&mut into(&mut fields));
+        if let Some(parent) = context.span(id).unwrap().parent() {
+            fields.insert("parent", parent.name().to_owned());
+        }
         context.span(id).unwrap().extensions_mut().insert(fields);
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
         values.record(&mut into(context.span(id).unwrap().extensions_mut().get_mut().unwrap()));
+    }
+
+    /// Notes the decider of the span that is followed.
+    fn on_follows_from(&self, id: &Id, follows: &Id, context: Context<'_, S>) {
+        let cause = context.span(follows).unwrap();
+        let decider = cause.extensions().get::<Fields>().unwrap()["decider"].clone();
+        let span = context.span(id).unwrap();
+        span.extensions_mut().get_mut::<Fields>().unwrap().insert("follows", decider);
     }
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {

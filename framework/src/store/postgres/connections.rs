@@ -1,26 +1,28 @@
 //! Connections: how they are set up, how long they are waited for, and when a call is tried again.
 
-use std::error::Error as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use deadpool_postgres::{ClientWrapper, Manager, Object, Pool, PoolError, Runtime};
 use tokio::time::{Instant, sleep, timeout};
-use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Config, Row};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::fault::{Fault, TryResult};
 use super::head_tracker::HeadTracker;
 use super::url::StoreUrl;
 use crate::error::{Error, Result};
 
+/// The size of the pool, for each host.
 const CONNECTIONS: usize = 6;
 /// How long a call goes on trying while the server cannot be reached.
-const PATIENCE: Duration = Duration::from_secs(15);
+const RETRY_FOR: Duration = Duration::from_secs(15);
+/// The pause between tries grows with the time that a call has been failing, up to this.
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How long one try may take before its connection is given up for dead.
-pub(super) const SILENCE: Duration = Duration::from_secs(30);
+pub(super) const TRY_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The time-outs keep a frozen node from holding the turn. Plans are made once per connection,
 /// often while the tables are still empty, so the planner is told not to scan them.
@@ -37,49 +39,12 @@ const SESSION: &str = "
     SET jit = off;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
-pub(super) type TryResult<T> = Result<T, Fault>;
-
-pub(super) enum Fault {
-    /// The connection is gone, or leads to a server that takes no writes. Another may do better.
-    Lost(Error),
-    /// The answer is no.
-    Final(Error),
-}
-
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        Self::Final(error)
-    }
-}
-
-impl From<Fault> for Error {
-    fn from((Fault::Lost(error) | Fault::Final(error)): Fault) -> Self {
-        error
-    }
-}
-
-impl From<tokio_postgres::Error> for Fault {
-    fn from(error: tokio_postgres::Error) -> Self {
-        let is_lost = error.as_db_error().is_none_or(|reply| {
-            let ends_session =
-                reply.severity() == "FATAL" || reply.code().code().starts_with("57P");
-            ends_session || *reply.code() == SqlState::READ_ONLY_SQL_TRANSACTION
-        });
-        // A reply's detail can quote stored values.
-        let cause = error.as_db_error().map(|reply| reply.message().to_owned());
-        let cause = cause
-            .or_else(|| Some(format!("{error}: {}", error.source()?)))
-            .unwrap_or_else(|| error.to_string());
-        let error = Error::store(format!("PostgreSQL: {cause}"));
-        if is_lost { Self::Lost(error) } else { Self::Final(error) }
-    }
-}
-
-/// Gives a try up after [`SILENCE`].
+/// Gives a try up after [`TRY_TIMEOUT`].
 pub(super) async fn in_time<T>(attempt: impl Future<Output = TryResult<T>>) -> TryResult<T> {
-    let silent =
-        |_| Err(Fault::Lost(Error::store(format!("PostgreSQL has not answered for {SILENCE:?}"))));
-    timeout(SILENCE, attempt).await.unwrap_or_else(silent)
+    let silent = |_| {
+        Err(Fault::Lost(Error::store(format!("PostgreSQL has not answered for {TRY_TIMEOUT:?}"))))
+    };
+    timeout(TRY_TIMEOUT, attempt).await.unwrap_or_else(silent)
 }
 
 pub(super) async fn query(
@@ -97,12 +62,13 @@ pub(super) struct RetryClock(Option<Instant>);
 pub(super) struct Connections {
     pub url: StoreUrl,
     pub heads: Arc<HeadTracker>,
-    /// One for each host, and the one that last gave a connection.
+    /// One for each host.
     pools: Vec<Pool>,
+    /// The index of the host that last gave a connection.
     primary: AtomicUsize,
 }
 
-/// The statement cache of a connection that is ready for use holds this.
+/// Prepared once a connection has been set up. An empty statement cache thus marks a new connection.
 const READY: &str = "SELECT 'ready'";
 
 impl Connections {
@@ -158,15 +124,18 @@ impl Connections {
 
     /// Pauses before another try, if one is worth it.
     pub async fn retry(&self, fault: Fault, retry_clock: &mut RetryClock) -> Result<()> {
-        match (fault, retry_clock.0.get_or_insert_with(Instant::now).elapsed()) {
-            (Fault::Lost(error), failing) if failing < PATIENCE => {
+        let failing = retry_clock.0.get_or_insert_with(Instant::now).elapsed();
+        match fault {
+            Fault::Lost(error) if failing < RETRY_FOR => {
                 tracing::debug!(%error, "trying again");
-                // The idle connections lead to the same place.
-                self.pools.iter().for_each(|pool| _ = pool.retain(|_, _| false));
-                sleep((failing / 4).min(Duration::from_millis(250))).await;
+                // Idle connections lead to the same server, and are probably dead too.
+                for pool in &self.pools {
+                    pool.retain(|_, _| false);
+                }
+                sleep((failing / 4).min(LONGEST_PAUSE)).await;
                 Ok(())
             }
-            (fault, _) => Err(fault.into()),
+            fault => Err(fault.into()),
         }
     }
 
@@ -180,6 +149,7 @@ impl Connections {
             {
                 Ok(rows) => return Ok(rows),
                 Err(fault) => {
+                    // Its state is unknown, so the connection does not go back to the pool.
                     drop(used.map(Object::take));
                     self.retry(fault, &mut retry_clock).await?;
                 }

@@ -8,10 +8,13 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_postgres::AsyncMessage;
 
-use super::connections::{Connections, TryResult, in_time};
+use super::connections::{Connections, in_time};
+use super::fault::TryResult;
 
+/// How often the head is read when no notification comes.
 const POLL: Duration = Duration::from_millis(250);
-/// Under load, one notification or one look covers all the commits of this long.
+/// The least time between two notifications, or two reads of the head. Under load, one then covers
+/// many commits.
 const PACE: Duration = Duration::from_millis(5);
 
 /// Keeps this node's head current.

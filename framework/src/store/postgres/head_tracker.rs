@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_postgres::{Client, Row};
 
-use super::connections::TryResult;
+use super::fault::TryResult;
+
 use super::search::checksum;
 use crate::error::{Error, Result};
 use crate::raw::{Head, Position, Stored};
 use crate::store::{Page, Scan};
 
+/// The memory for the newest records, from which followers near the head read.
 const RECENT_BYTES: usize = 16 << 20;
 
 /// The head and, unless they are many or large, the records after `$1`, each behind its checksum.
@@ -27,11 +29,13 @@ pub(super) const ADVANCE: &str = "
 
 pub(super) struct HeadTracker {
     pub head: watch::Sender<Head>,
+    /// The revision of the catalogue.
     pub catalogue: AtomicU64,
-    /// That of the index, when the store was opened.
+    /// The epoch that the index had when the store was opened.
     pub epoch: OnceLock<u64>,
-    /// Consecutive records, and their size.
+    /// The newest records, without gaps, and their size in bytes.
     recent: Mutex<(VecDeque<Stored>, usize)>,
+    /// Why this node may not use the store any more.
     stopped: OnceLock<Error>,
 }
 
@@ -56,7 +60,7 @@ impl HeadTracker {
         self.stopped.get().cloned().map_or(Ok(()), Err)
     }
 
-    fn vanish(&self, known: Position) -> Error {
+    fn stop_for_lost_head(&self, known: Position) -> Error {
         let error = || {
             Error::Damaged(format!(
                 "the database no longer has the event at position {known}, which this node has \
@@ -67,14 +71,14 @@ impl HeadTracker {
         self.stopped.get_or_init(error).clone()
     }
 
-    /// Requires a new connection's server to have the very head that this node knows.
+    /// Checks that a new connection's server has this node's head: the same position and time.
     pub async fn confirm(&self, client: &Client) -> TryResult<()> {
         let known = *self.head.borrow();
         if known.position > Position::ZERO {
             let sql = "SELECT substring(record FOR 16) FROM events WHERE position = $1";
             let row = client.query_opt(sql, &[&(known.position.0 as i64)]).await?;
             if row.map(|row| Head::of(known.position, row.get(0))).transpose()? != Some(known) {
-                return Err(self.vanish(known.position).into());
+                return Err(self.stop_for_lost_head(known.position).into());
             }
         }
         Ok(())
@@ -88,7 +92,7 @@ impl HeadTracker {
             .map(|position| Head::of(Position(position as u64), row.get(2)));
         let head = last.transpose()?.unwrap_or(Head::EMPTY);
         if head.position < known {
-            return Err(self.vanish(known));
+            return Err(self.stop_for_lost_head(known));
         }
         let epoch = row.get::<_, i64>(4) as u64;
         if *self.epoch.get_or_init(|| epoch) != epoch {
@@ -97,7 +101,7 @@ impl HeadTracker {
             return Err(self.stopped.get_or_init(rebuilt).clone());
         }
         let records = row.get::<_, Vec<Option<&[u8]>>>(3);
-        // From a gap or any damage on they are left to be fetched, which names the trouble.
+        // Stop at a record that is left out or damaged. A later read fetches it, and reports damage.
         let records = records.into_iter().zip(known.0 + 1..).map_while(|(bytes, position)| {
             let (sum, bytes) = bytes?.split_first_chunk()?;
             let stored =
@@ -126,7 +130,11 @@ impl HeadTracker {
         // Whoever sees the head must also see that the catalogue has grown.
         self.catalogue.fetch_max(catalogue, Ordering::Release);
         self.head.send_if_modified(|known| {
-            head.position > known.position && std::mem::replace(known, head) != head
+            let is_newer = head.position > known.position;
+            if is_newer {
+                *known = head;
+            }
+            is_newer
         });
     }
 

@@ -1,6 +1,12 @@
 //! The store in PostgreSQL, for several nodes.
+//!
+//! Nodes append in turns, each a transaction under the store's advisory lock (`turn`). Positions are
+//! given out under that lock, so their order is the order of commits, and no reader can see a gap.
+//! A node hears of the others' commits by notification and by polling (`follow`), and stops for good
+//! if the server no longer has an event that it has seen (`head_tracker`).
 
 mod connections;
+mod fault;
 mod follow;
 mod head_tracker;
 mod keyed;
@@ -39,9 +45,11 @@ pub(super) struct Postgres(Arc<PostgresState>);
 
 struct PostgresState {
     connections: Arc<Connections>,
-    /// The statements that take a turn, and the connection that turns use, while none is taken.
+    /// The statements that take a turn.
     lock: String,
+    /// The connection that turns use, while none is taken.
     writer: Mutex<Option<ClientWrapper>>,
+    /// Notified after each commit, so that the other nodes are told.
     committed: Arc<Notify>,
     /// Bounded by the readers, each of which waits for its answer.
     scans: mpsc::UnboundedSender<search::ScanRequest>,
@@ -62,8 +70,9 @@ impl Postgres {
         let mut tasks = JoinSet::new();
         let (scans, requests) = mpsc::unbounded_channel();
         let requests = Arc::new(tokio::sync::Mutex::new(requests));
-        (0..SEARCHERS)
-            .for_each(|_| _ = tasks.spawn(search::serve(connections.clone(), requests.clone())));
+        for _ in 0..SEARCHERS {
+            tasks.spawn(search::serve(connections.clone(), requests.clone()));
+        }
         tasks.spawn(follow::follow(connections.clone(), hint.clone()));
         tasks.spawn(follow::exchange(connections.clone(), committed.clone(), hint));
         let lock = turn::lock(&connections.url.schema);

@@ -12,7 +12,8 @@ use crate::error::{Error, Result};
 use crate::raw::{Position, Stored};
 use crate::store::{Page, Scan, missing};
 
-/// Each clause is driven by its rarest term, as far as a short look can tell.
+/// Finds the positions for many clauses. Each walks the postings of its rarest term, judged by
+/// counting up to 256 of each, and probes its other terms.
 macro_rules! find {
     ($order:literal) => {
         concat!(
@@ -41,7 +42,8 @@ macro_rules! find {
     };
 }
 
-/// Each scan has a slice of the positions in `$3`, and stops once it has `$4` bytes.
+/// Fetches the records for many scans. Each has a slice of the positions in `$3`, and stops once it
+/// has `$4` bytes.
 macro_rules! fetch {
     ($order:literal) => {
         concat!(
@@ -61,6 +63,9 @@ pub(super) fn checksum(stored: &Stored) -> i64 {
     xxhash_rust::xxh3::xxh3_64_with_seed(&stored.bytes, stored.position.0) as i64
 }
 
+/// Enough for the 64 clients of the benchmark `pg-64`, each with two models to load.
+const SCANS_PER_STATEMENT: usize = 128;
+
 pub(super) type ScanRequest = (Scan, oneshot::Sender<Result<Page>>);
 
 /// Answers scans for ever. A few of these run side by side, so that one long scan holds up few others.
@@ -70,7 +75,7 @@ pub(super) async fn serve(
 ) {
     loop {
         let mut batch = Vec::new();
-        if requests.lock().await.recv_many(&mut batch, 128).await == 0 {
+        if requests.lock().await.recv_many(&mut batch, SCANS_PER_STATEMENT).await == 0 {
             return;
         }
         batch.retain(|(_, reply)| !reply.is_closed());
@@ -79,7 +84,10 @@ pub(super) async fn serve(
             let pages = search(&connections, &scans, backwards).await;
             let pages =
                 pages.unwrap_or_else(|error| scans.iter().map(|_| Err(error.clone())).collect());
-            replies.into_iter().zip(pages).for_each(|(reply, page)| _ = reply.send(page));
+            for (reply, page) in replies.into_iter().zip(pages) {
+                // A reader that has given up is no error.
+                let _ = reply.send(page);
+            }
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use tokio_postgres::Client;
 
-use super::connections::TryResult;
+use super::fault::TryResult;
+
 use super::turn::lock;
 use crate::error::Error;
 use crate::store::{FORMAT, Opening};

@@ -12,7 +12,8 @@ use tokio_postgres::types::ToSql;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::PostgresState;
-use super::connections::{Fault, RetryClock, TryResult, in_time};
+use super::connections::{RetryClock, in_time};
+use super::fault::{Fault, TryResult};
 use super::head_tracker::ADVANCE;
 use super::keyed::PostingRows;
 use super::search::checksum;
@@ -32,7 +33,8 @@ const APPEND: &str = "
     )
     UPDATE meta SET catalogue = catalogue + 1 WHERE $9";
 
-/// The write makes this transaction wait for a synchronous standby, as the lost one had to.
+/// Finds the commit that stored a position. It is an `UPDATE` because only a transaction that writes
+/// waits for a synchronous standby, and the commit in doubt may not have reached that yet.
 const FIND_COMMIT: &str =
     "UPDATE meta SET format = format RETURNING (SELECT commit FROM events WHERE position = $1)";
 
@@ -85,8 +87,8 @@ impl PostgresTurn {
         let statement = self.client.prepare_cached(sql).await?;
         let (rows, committed) =
             join(self.client.query(&statement, values), self.client.batch_execute("COMMIT")).await;
-        // Whatever a COMMIT fails with, it may have taken effect.
         let rows = rows?;
+        // Whatever a COMMIT fails with, it may have taken effect.
         committed.map_err(|error| Fault::Lost(Fault::from(error).into()))?;
         *self.store.writer.lock() = Some(self.client);
         Ok(rows)
@@ -143,7 +145,8 @@ impl PostgresTurn {
         Ok(())
     }
 
-    /// Which commit stored a position. Once the lock has been had again, a lost one is over.
+    /// Which commit stored a position. This takes the lock, which the commit in doubt held until it
+    /// either took effect or was rolled back.
     async fn find_commit(store: &Arc<PostgresState>, position: Position) -> Result<Option<i64>> {
         let rows = in_time(Self::take(store).await?.end_with(FIND_COMMIT, &[&(position.0 as i64)]))
             .await?;

@@ -4,14 +4,15 @@ use deadpool_postgres::{ClientWrapper, Object};
 use futures_util::stream;
 
 use super::Postgres;
-use super::connections::{Connections, TryResult, in_time, query};
+use super::connections::{Connections, in_time, query};
+use super::fault::TryResult;
 use super::keyed::{PostingRows, RANGE, entries};
 use crate::error::{Error, Result};
 use crate::raw::{Position, Span};
 use crate::store::{DUMP_ENTRIES, Dump, EventLog, Range, Scan, Store};
 
-/// These transactions are long by nature.
-const UNHURRIED: &str =
+/// A backup or a reindex takes far longer than the time-outs that suit a turn.
+const LONG_TIMEOUTS: &str =
     "SET idle_in_transaction_session_timeout = '10min'; SET statement_timeout = 0";
 
 const DIGEST: &str = "
@@ -21,7 +22,7 @@ const DIGEST: &str = "
 /// A connection of its own in a transaction, which ends when it is dropped.
 async fn begin(connections: &Connections, statements: &str) -> TryResult<ClientWrapper> {
     let client = Object::take(connections.connect().await?);
-    client.batch_execute(UNHURRIED).await?;
+    client.batch_execute(LONG_TIMEOUTS).await?;
     client.batch_execute(statements).await?;
     Ok(client)
 }

@@ -34,7 +34,9 @@ impl<E: Event> Group<E> {
         hub: &Arc<Hub>,
         clock: &Clock,
     ) -> Result<(Consumer<E>, ChildSpec)> {
-        let (hub, log, clock) = (hub.clone(), hub.log.clone(), clock.clone());
+        let log = hub.log.clone();
+        let hub = hub.clone();
+        let clock = clock.clone();
         check_name(&self.name)?;
         if self.window == 0 || self.attempts == 0 {
             return Err(Error::Program(format!(
@@ -45,7 +47,10 @@ impl<E: Event> Group<E> {
         self.query = Selection::<E>::typed(self.query).checked(&log.types)?.query;
         let fingerprint =
             canonical::digest(&(self.order, log.fingerprint(&self.query, &EventSet::of::<E>())?))?;
-        let dispatcher = Arc::new(Dispatcher::new(log.clone(), self.name.clone()));
+        // A timer's job begins too late for its decision's span to be kept.
+        let is_timer = self.due.is_some();
+        let causes = if is_timer { Arc::default() } else { log.trace_links.keep_for(&self.query) };
+        let dispatcher = Arc::new(Dispatcher::new(log.clone(), self.name.clone(), causes));
         let group = Arc::new(self);
         let title = format!("group `{}`", group.name);
         let intake = move || Intake {

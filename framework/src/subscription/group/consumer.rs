@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::error::{Error, Result};
-use crate::log::Log;
+use crate::log::{CauseSpans, Log};
 use crate::raw::{EventId, Recorded};
 use crate::worker::ChangeSignal;
 
@@ -46,6 +46,7 @@ pub(super) struct Deliveries<E> {
 pub(super) struct Dispatcher<E> {
     pub log: Arc<Log>,
     pub name: String,
+    causes: Arc<CauseSpans>,
     pub deliveries: Mutex<Deliveries<E>>,
     pub for_consumers: Notify,
     pub for_actor: Notify,
@@ -53,7 +54,7 @@ pub(super) struct Dispatcher<E> {
 }
 
 impl<E> Dispatcher<E> {
-    pub fn new(log: Arc<Log>, name: String) -> Self {
+    pub fn new(log: Arc<Log>, name: String, causes: Arc<CauseSpans>) -> Self {
         let deliveries = Deliveries {
             ready: VecDeque::new(),
             out: HashMap::default(),
@@ -64,11 +65,20 @@ impl<E> Dispatcher<E> {
         Self {
             log,
             name,
+            causes,
             deliveries: Mutex::new(deliveries),
             for_consumers: Notify::new(),
             for_actor: Notify::new(),
             changed_signal: ChangeSignal::default(),
         }
+    }
+
+    /// A job is a trace of its own, linked to the decision that caused it.
+    fn job_span(&self, event: &Recorded, attempt: u32) -> tracing::Span {
+        let position = event.position().0;
+        let span = tracing::info_span!(parent: None, "job", group = self.name, position, attempt);
+        self.causes.link(&span, event);
+        span
     }
 }
 
@@ -112,7 +122,9 @@ impl<E> Consumer<E> {
                 {
                     let since = Instant::now();
                     deliveries.out.insert(recorded.id(), since);
+                    drop(deliveries);
                     return Ok(Some(Delivery {
+                        span: dispatcher.job_span(&recorded, attempt),
                         event,
                         recorded,
                         attempt,
@@ -148,6 +160,7 @@ pub struct Delivery<E> {
     recorded: Recorded,
     attempt: u32,
     since: Instant,
+    span: tracing::Span,
     dispatcher: Option<Arc<Dispatcher<E>>>,
 }
 
@@ -165,6 +178,12 @@ impl<E> Delivery<E> {
     /// Which try this is, from 1.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// The `job` span of this try. Run the work in it, and its trace links back to the decision that
+    /// stored the event.
+    pub fn span(&self) -> &tracing::Span {
+        &self.span
     }
 
     /// The event is done. This is stored a moment later, so after a crash it can still come again.

@@ -1,17 +1,17 @@
-//! Background work, as the supervisor sees it.
+//! Actors that only follow a source, such as the log or a clock, and take no messages from others.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use ractor::{Actor, ActorRef};
 use tokio::sync::Notify;
 
+use super::child_spec::{ChildContext, ChildSpec, Handled};
 use crate::error::{Error, Result};
 use crate::limit::Limit;
 
-/// The state and the loop of one supervised actor.
-///
-/// ractor's mailboxes are unbounded, and are dropped when an actor fails. So each worker pulls from
-/// a bounded source of its own that outlives it: a queue behind permits, or the log.
+/// A loop that the supervisor runs: `step`, then `work`, again and again.
 #[async_trait]
 pub(crate) trait Worker: Send + 'static {
     /// Waits for work and does some. At shutdown the future is dropped wherever it is.
@@ -24,18 +24,54 @@ pub(crate) trait Worker: Send + 'static {
     async fn finish(&mut self) {}
 }
 
-/// Makes a worker at the start, and again after each panic.
-pub(crate) struct ChildSpec {
-    pub name: String,
-    pub make: Box<dyn Fn() -> Box<dyn Worker> + Send + Sync>,
-}
-
 impl ChildSpec {
     pub fn new<W: Worker>(
         name: impl Into<String>,
         make: impl Fn() -> W + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), make: Box::new(move || Box::new(make())) }
+        let make = Arc::new(make);
+        Self::actor(name, move || WorkerActor(make.clone()))
+    }
+}
+
+struct WorkerActor<W>(Arc<dyn Fn() -> W + Send + Sync>);
+
+/// A worker's only message, which it sends to itself.
+#[derive(Debug)]
+struct NextStep;
+
+#[async_trait]
+impl<W: Worker> Actor for WorkerActor<W> {
+    type Msg = NextStep;
+    type State = (W, ChildContext);
+    type Arguments = ChildContext;
+
+    async fn pre_start(
+        &self,
+        myself: ActorRef<NextStep>,
+        context: ChildContext,
+    ) -> Handled<Self::State> {
+        myself.cast(NextStep)?;
+        Ok(((self.0)(), context))
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<NextStep>,
+        message: NextStep,
+        (worker, context): &mut Self::State,
+    ) -> Handled {
+        context.trace(&message);
+        if context.stopping.run_until_cancelled(worker.step()).await.is_some() {
+            worker.work().await;
+            myself.cast(NextStep)?;
+        }
+        Ok(())
+    }
+
+    async fn post_stop(&self, _: ActorRef<NextStep>, (worker, _): &mut Self::State) -> Handled {
+        worker.finish().await;
+        Ok(())
     }
 }
 
