@@ -1,32 +1,24 @@
-//! Reading the keyed state: memory first, then the tables, both as of one moment.
+//! Reading the keyed state: the memtables first, then the tables, both as of one moment.
+//!
+//! No lock is held while the tables are read. A flush of a memtable that the read has looked at
+//! does no harm, unless that memtable gained later writes first. So a read starts again if the
+//! active memtable has been replaced meanwhile.
+
+use std::cmp::Ordering;
 
 use bytes::Bytes;
 use itertools::{EitherOrBoth, Itertools};
 use parking_lot::RwLock;
 
-use super::directory::Disk;
+use super::disk::Disk;
 use super::inline_read::Deadline;
 use super::memory::Memory;
+use super::tables::fjall_error;
 use crate::error::Result;
 use crate::store::{Range, StateKey};
 
-/// Runs `read` again until no flush that is newer than its look at the memory can have come between.
-fn retry_if_flushed<M, T>(
-    memory: &RwLock<Memory>,
-    look: impl Fn(&Memory) -> M,
-    read: impl Fn(M) -> T,
-) -> T {
-    loop {
-        let (number, seen) = {
-            let memory = memory.read();
-            (memory.number(), look(&memory))
-        };
-        let result = read(seen);
-        if memory.read().number() == number {
-            return result;
-        }
-    }
-}
+/// A key with its value in the memtables, or with `None` if they hold its deletion.
+type MemtableEntry = (StateKey, Option<Bytes>);
 
 pub(super) fn get(
     memory: &RwLock<Memory>,
@@ -34,62 +26,109 @@ pub(super) fn get(
     keys: &[StateKey],
     deadline: Deadline,
 ) -> Result<Vec<Option<Bytes>>> {
-    let on_disk = |key: &StateKey| {
-        deadline.check()?;
-        Ok(disk.data.state.get(&key.0)?.map(Bytes::from_owner))
+    let read_memory =
+        |memory: &Memory| -> Vec<_> { keys.iter().map(|key| memory.value(key)).collect() };
+    let read_tables = |known: Vec<_>| {
+        let values = known.into_iter().zip(keys).map(|(known, key)| match known {
+            Some(value) => Ok(value),
+            None => get_from_tables(disk, key, deadline),
+        });
+        values.collect()
     };
-    retry_if_flushed(
-        memory,
-        |memory| keys.iter().map(|key| memory.value(key)).collect::<Vec<_>>(),
-        |values| {
-            values
-                .into_iter()
-                .zip(keys)
-                .map(|(value, key)| value.map_or_else(|| on_disk(key), Ok))
-                .collect()
-        },
-    )
+    retry_if_flushed(memory, read_memory, read_tables)
 }
 
-/// Later writes do not show in the iterator.
+fn get_from_tables(disk: &Disk, key: &StateKey, deadline: Deadline) -> Result<Option<Bytes>> {
+    deadline.check()?;
+    let state = &disk.data.state;
+    let value = state.get(&key.0).map_err(fjall_error(state.path()))?;
+    Ok(value.map(Bytes::from_owner))
+}
+
+/// The entries of a range, in key order. Later writes do not show in the iterator.
 pub(super) fn range(
     memory: &RwLock<Memory>,
     disk: &Disk,
-    Range { from, to, limit }: &Range,
+    range: &Range,
 ) -> impl Iterator<Item = Result<(StateKey, Bytes)>> + use<> {
-    let to = to.max(from);
-    let limit = *limit;
-    let look = |memory: &Memory| {
-        let older = memory.flushing.iter().flat_map(|memtable| memtable.state.range(from..to));
-        let merged = memory
-            .active
-            .state
-            .range(from..to)
-            .merge_join_by(older, |a, b| a.0.cmp(b.0))
-            .map(|either| either.reduce(|newer, _| newer));
-        // Deletions count for nothing, but those before the last entry are needed.
-        let mut present = 0;
-        let enough = merged.take_while(|(_, value)| {
-            present += usize::from(value.is_some());
-            present <= limit
-        });
-        enough.map(|(key, value)| (key.clone(), value.clone())).collect::<Vec<_>>()
-    };
-    let (newer, tables) =
-        retry_if_flushed(memory, look, |newer| (newer, disk.data.state.range(&*from.0..&*to.0)));
-    let order = |(newer, _): &(StateKey, _), stored: &fjall::Result<fjall::KvPair>| {
-        stored.as_ref().map_or(std::cmp::Ordering::Greater, |(key, _)| newer.0[..].cmp(key))
-    };
-    let merged = newer.into_iter().merge_join_by(tables.map(fjall::Guard::into_inner), order);
-    let present = merged.filter_map(|entry| match entry {
-        EitherOrBoth::Left((key, value)) | EitherOrBoth::Both((key, value), _) => {
-            Some(Ok((key, value?)))
+    let from = &range.from;
+    // A `BTreeMap` panics on a range that ends before it starts.
+    let to = from.max(&range.to);
+    let (in_memory, in_tables) = retry_if_flushed(
+        memory,
+        |memory| range_in_memory(memory, from, to, range.limit),
+        |in_memory| (in_memory, disk.data.state.range(&*from.0..&*to.0)),
+    );
+    // The iterator outlives `disk`. A handle of the keyspace would keep the database locked.
+    let path = disk.data.state.path().to_owned();
+    let in_tables = in_tables.map(move |entry| entry.into_inner().map_err(fjall_error(&path)));
+    let merged = in_memory.into_iter().merge_join_by(in_tables, compare_keys);
+    merged.filter_map(newest_value).take(range.limit)
+}
+
+/// The memtables' entries in a range: up to `limit` values, and the deletions among them.
+fn range_in_memory(
+    memory: &Memory,
+    from: &StateKey,
+    to: &StateKey,
+    limit: usize,
+) -> Vec<MemtableEntry> {
+    let newer = memory.active.state.range(from..to);
+    let older = memory.flushing.iter().flat_map(|memtable| memtable.state.range(from..to));
+    let mut entries = Vec::new();
+    let mut values = 0;
+    for versions in newer.merge_join_by(older, |newer, older| newer.0.cmp(older.0)) {
+        let (key, value) = versions.reduce(|newer, _older| newer);
+        // A deletion does not count towards the limit, but is needed to hide a value in the tables.
+        if value.is_some() {
+            values += 1;
         }
-        EitherOrBoth::Right(stored) => Some(
-            stored
-                .map(|(key, value)| (StateKey(key.to_vec()), Bytes::from_owner(value)))
-                .map_err(Into::into),
-        ),
-    });
-    present.take(limit)
+        if values > limit {
+            break;
+        }
+        entries.push((key.clone(), value.clone()));
+    }
+    entries
+}
+
+fn compare_keys((key, _): &MemtableEntry, stored: &Result<fjall::KvPair>) -> Ordering {
+    match stored {
+        Ok((stored_key, _)) => key.0[..].cmp(stored_key),
+        // An error goes first, since the entry that it stands for could have any key.
+        Err(_) => Ordering::Greater,
+    }
+}
+
+/// Lets a key's entry in memory override the one in the tables. `None` if the key is deleted.
+fn newest_value(
+    versions: EitherOrBoth<MemtableEntry, Result<fjall::KvPair>>,
+) -> Option<Result<(StateKey, Bytes)>> {
+    match versions {
+        EitherOrBoth::Left((key, value)) | EitherOrBoth::Both((key, value), _) => {
+            value.map(|value| Ok((key, value)))
+        }
+        EitherOrBoth::Right(Ok((key, value))) => {
+            Some(Ok((StateKey(key.to_vec()), Bytes::from_owner(value))))
+        }
+        EitherOrBoth::Right(Err(error)) => Some(Err(error)),
+    }
+}
+
+/// Runs `read_memory` under the lock and then `read_tables` without it, until no flush has begun
+/// between the two.
+fn retry_if_flushed<M, T>(
+    memory: &RwLock<Memory>,
+    read_memory: impl Fn(&Memory) -> M,
+    read_tables: impl Fn(M) -> T,
+) -> T {
+    loop {
+        let locked = memory.read();
+        let journal = locked.active_journal();
+        let in_memory = read_memory(&locked);
+        drop(locked);
+        let result = read_tables(in_memory);
+        if memory.read().active_journal() == journal {
+            return result;
+        }
+    }
 }

@@ -1,362 +1,100 @@
-//! The store in a directory, on fjall.
+//! The store in a directory: a journal of our own in front of fjall's sorted tables.
+//!
+//! A commit is durable once it is in the journal. What the current journal file holds is also in a
+//! memtable. A full memtable is flushed to fjall in the background, and its journal file is
+//! retired.
+//!
+//! # The way of one commit
+//!
+//! 1. [`turn`] queues it for the writer's thread, and the next turn can begin. A lone caller with a
+//!    small commit runs the writer on its own thread instead.
+//! 2. [`writer`] joins all waiting requests into one [`commit_group`].
+//! 3. [`journal`] appends the group as one frame, and syncs it.
+//! 4. The writer publishes the head, answers the callers, and adds the group to the [`memtable`].
+//! 5. Later, [`flush`] writes the memtable to the tables and to a new run of the [`index`], and
+//!    [`compactor`] rewrites that run for faster reads.
+//!
+//! # The way of one read
+//!
+//! 1. [`handle`] chooses a thread: the caller's if the read needs only memory or is likely to be
+//!    short ([`inline_read`]), and otherwise a blocking one.
+//! 2. [`search`] starts a [`clause_walk`] for each clause, and merges the positions that they find.
+//! 3. A walk intersects the posting lists of its terms, which [`cursor`] reads from the memtables
+//!    and the runs.
+//! 4. Unless the index has a copy of the record, [`fetch`] gets it from a memtable or a [`block`].
+//!
+//! # Files
+//!
+//! Each file imports only from those above it.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | [`files`] | Changes to a directory that survive a power cut |
+//! | [`tables`] | How fjall is configured, and how its errors become ours |
+//! | [`inline_read`] | The time budget for reads on the caller's thread |
+//! | [`block`] | How records are packed into blocks |
+//! | [`log_tables`] | Writing and finding blocks in fjall |
+//! | [`postings`] | Posting lists in memory |
+//! | [`collector`] | Gathering one term's postings in scan order |
+//! | [`flush_marker`] | The stored marker of how far the tables reach |
+//! | [`data`] | The database of the log and the keyed state |
+//! | [`commit_group`] | The content of one group commit, and its encoding |
+//! | [`memtable`] | The content of one journal file, in memory |
+//! | [`journal_format`] | The journal's file names, frames and ack marker |
+//! | [`journal_reader`] | Reading the journal, and telling a torn tail from damage |
+//! | [`journal`] | Appending to the journal |
+//! | [`directory`] | The lock, the format version and first creation |
+//! | [`index`] | Posting lists on disk |
+//! | [`disk`] | The open databases and their directory |
+//! | [`memory`] | The memtables and the list of runs |
+//! | [`shared`] | What readers, the writer and the background threads share |
+//! | [`keyed`] | Reading the keyed state |
+//! | [`fetch`] | From positions to records |
+//! | [`cursor`] | Reading one posting list in batches |
+//! | [`clause_walk`] | Intersecting the posting lists of one clause |
+//! | [`search`] | Answering a scan |
+//! | [`flush`] | Writing a memtable to the tables |
+//! | [`compactor`] | The thread that clusters and merges runs |
+//! | [`writer`] | Group commit |
+//! | [`recovery`] | Rebuilding the memory when the store opens |
+//! | [`repair`](mod@repair) | Cutting a damaged journal |
+//! | [`open_store`] | Opening, closing, and the writer's queue |
+//! | [`turn`] | Handing a commit to the writer |
+//! | [`handle`] | [`Embedded`], which implements the store's traits |
 
 mod block;
+mod clause_walk;
+mod collector;
+mod commit_group;
+mod compactor;
+mod cursor;
+mod data;
 mod directory;
+mod disk;
 mod fetch;
 mod files;
+mod flush;
+mod flush_marker;
+mod handle;
 mod index;
 mod inline_read;
 mod journal;
+mod journal_format;
+mod journal_reader;
 mod keyed;
+mod log_tables;
 mod memory;
 mod memtable;
+mod open_store;
 mod postings;
 mod recovery;
 mod repair;
 mod search;
+mod shared;
 mod tables;
+mod turn;
 mod writer;
 
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, mpsc};
-use std::thread::JoinHandle;
-
-use async_trait::async_trait;
-use bytes::Bytes;
-use futures_util::{FutureExt, stream};
-use parking_lot::{Mutex, RwLock};
-use tempfile::TempDir;
-use tokio::sync::{oneshot, watch};
-use tokio::task::spawn_blocking;
-
-use self::directory::{Directory, Disk};
 pub(crate) use self::files::sync_directory;
-use self::inline_read::{Deadline, InlineReadBudget};
-use self::memory::Memory;
+pub(super) use self::handle::Embedded;
 pub use self::repair::{Repair, repair};
-use self::search::IndexSearch;
-use self::writer::{SharedWriter, WriteRequest, Writer};
-use super::{
-    Commit, CommitError, DUMP_ENTRIES, Dump, Durable, EventLog, KeyedState, Opening, Page, Range,
-    Scan, StateBatch, StateKey, Store, Term, TermFilter, Turn, Upkeep,
-};
-use crate::error::{Error, Result, guarded, joined};
-use crate::raw::{Head, Position, Span};
-
-/// What readers and the writer share.
-struct Shared {
-    memory: RwLock<Memory>,
-    head: watch::Sender<Head>,
-    /// After a failed write, what is on disk is unknown until the store is opened again.
-    failure: OnceLock<Error>,
-    /// The callers of the commits that have been queued and have not ended.
-    under_way: AtomicUsize,
-}
-
-impl Shared {
-    fn fail(&self, error: Error) -> Error {
-        if self.failure.set(error.clone()).is_ok() {
-            tracing::error!(%error, "the store takes no more writes until it is opened again");
-        }
-        error
-    }
-}
-
-#[derive(Clone)]
-pub(super) struct Embedded(Arc<OpenStore>);
-
-struct OpenStore {
-    shared: Arc<Shared>,
-    epoch: u64,
-    /// Readers hold this while they work, so that closing waits for them.
-    disk: RwLock<Option<Arc<Disk>>>,
-    queue: Mutex<Option<Queue>>,
-    writer: SharedWriter,
-    inline_reads: InlineReadBudget,
-}
-
-struct Queue {
-    requests: mpsc::Sender<WriteRequest>,
-    /// The end of the log once every request has been written.
-    tip: Head,
-    thread: JoinHandle<()>,
-}
-
-impl Embedded {
-    pub async fn open(
-        directory: PathBuf,
-        opening: Opening,
-        temporary: Option<TempDir>,
-    ) -> Result<Self> {
-        let open = move || {
-            let directory = Directory::open(&directory, opening, temporary)?;
-            let (disk, memory, journal) = recovery::recover(directory, opening)?;
-            let tip = memory.active.head;
-            let epoch = disk.index.epoch;
-            let disk = Arc::new(disk);
-            let shared = Arc::new(Shared {
-                memory: RwLock::new(memory),
-                head: watch::Sender::new(tip),
-                failure: OnceLock::new(),
-                under_way: AtomicUsize::new(0),
-            });
-            let writer =
-                Arc::new(Mutex::new(Some(Writer::new(disk.clone(), shared.clone(), journal)?)));
-            let (requests, queued) = mpsc::channel();
-            let serving = writer.clone();
-            let thread = std::thread::Builder::new().name("bailiwick-writer".into());
-            let thread =
-                thread.spawn(move || Writer::run(&serving, &queued)).map_err(Error::store)?;
-            let queue = Mutex::new(Some(Queue { requests, tip, thread }));
-            let disk = RwLock::new(Some(disk));
-            Ok(Self(Arc::new(OpenStore {
-                shared,
-                epoch,
-                disk,
-                queue,
-                writer,
-                inline_reads: InlineReadBudget::new(),
-            })))
-        };
-        joined(spawn_blocking(open).await)
-    }
-
-    async fn on_disk<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Shared, &Disk) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let inner = self.0.clone();
-        joined(spawn_blocking(move || inner.with_disk(work)).await)
-    }
-
-    /// As [`Embedded::on_disk`], for a read that is likely to be short.
-    async fn read_inline<T: Send + 'static>(
-        &self,
-        read: impl Fn(&Shared, &Disk, Deadline) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let attempt =
-            |deadline| guarded(|| self.0.with_disk(|shared, disk| read(shared, disk, deadline)));
-        match self.0.inline_reads.attempt(attempt) {
-            Some(result) => Ok(result),
-            None => self.on_disk(move |shared, disk| read(shared, disk, Deadline::NEVER)).await,
-        }
-    }
-}
-
-impl OpenStore {
-    fn with_disk<T>(&self, work: impl FnOnce(&Shared, &Disk) -> Result<T>) -> Result<T> {
-        // Only closing takes the lock for itself, and can keep it for long.
-        let disk = self.disk.try_read().ok_or(Error::Closed)?;
-        work(&self.shared, disk.as_ref().ok_or(Error::Closed)?)
-    }
-
-    fn close(&self) {
-        // Held throughout, so that a second caller also returns only once the files are closed.
-        let mut disk = self.disk.write();
-        let queue = self.queue.lock().take();
-        if let Some(Queue { requests, thread, .. }) = queue {
-            drop(requests);
-            let _ = thread.join();
-            // In case it has panicked.
-            self.writer.lock().take();
-        }
-        // The memory can outlive the store, and its runs would keep the files open.
-        self.shared.memory.write().runs.clear();
-        *disk = None;
-    }
-}
-
-impl Drop for OpenStore {
-    fn drop(&mut self) {
-        self.close();
-    }
-}
-
-impl Store for Embedded {
-    fn as_term_filter(&self) -> Option<&dyn TermFilter> {
-        Some(self)
-    }
-}
-
-impl TermFilter for Embedded {
-    fn surely_lacks(&self, term: Term, span: Span) -> bool {
-        self.0.shared.memory.read().lacks(term, span)
-    }
-}
-
-#[async_trait]
-impl EventLog for Embedded {
-    fn watch(&self) -> watch::Receiver<Head> {
-        self.0.shared.head.subscribe()
-    }
-
-    async fn head(&self) -> Result<Head> {
-        self.0.queue.lock().as_ref().ok_or(Error::Closed)?;
-        Ok(*self.0.shared.head.borrow())
-    }
-
-    async fn turn(&self) -> Result<Box<dyn Turn>> {
-        if let Some(error) = self.0.shared.failure.get() {
-            return Err(error.clone());
-        }
-        let head = self.0.queue.lock().as_ref().ok_or(Error::Closed)?.tip;
-        Ok(Box::new(EmbeddedTurn { inner: self.0.clone(), head }))
-    }
-
-    async fn read(&self, scan: Scan) -> Result<Page> {
-        let is_in_memory = self.0.shared.memory.read().covers(scan.span);
-        let is_long = scan.is_long;
-        let read = move |shared: &Shared, disk: &Disk, deadline| {
-            IndexSearch { disk, memory: &shared.memory, scan: &scan, deadline }.page()
-        };
-        if is_in_memory {
-            self.0.with_disk(|shared, disk| read(shared, disk, Deadline::NEVER))
-        } else if is_long {
-            self.on_disk(move |shared, disk| read(shared, disk, Deadline::NEVER)).await
-        } else {
-            self.read_inline(read).await
-        }
-    }
-}
-
-#[async_trait]
-impl KeyedState for Embedded {
-    async fn get(&self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
-        self.read_inline(move |shared, disk, deadline| {
-            keyed::get(&shared.memory, disk, &keys, deadline)
-        })
-        .await
-    }
-
-    async fn range(&self, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
-        self.on_disk(move |shared, disk| keyed::range(&shared.memory, disk, &range).collect()).await
-    }
-
-    async fn dump(&self, range: Range) -> Result<Dump> {
-        let entries = self
-            .on_disk(move |shared, disk| Ok(keyed::range(&shared.memory, disk, &range)))
-            .await?;
-        let next =
-            async |mut entries: Box<dyn Iterator<Item = Result<(StateKey, Bytes)>> + Send>| {
-                let read = move || {
-                    Ok((entries.by_ref().take(DUMP_ENTRIES).collect::<Result<Vec<_>>>()?, entries))
-                };
-                Ok(Some(joined(spawn_blocking(read).await)?).filter(|(chunk, _)| !chunk.is_empty()))
-            };
-        Ok(Box::pin(stream::try_unfold(Box::new(entries) as _, next)))
-    }
-
-    async fn write(&self, batch: StateBatch) -> Result<bool> {
-        let (done, written) = oneshot::channel();
-        let sent = self
-            .0
-            .queue
-            .lock()
-            .as_ref()
-            .ok_or(Error::Closed)?
-            .requests
-            .send(WriteRequest::Write(batch, done));
-        sent.map_err(|_| writer_gone())?;
-        written.await.map_err(|_| writer_gone())?
-    }
-}
-
-#[async_trait]
-impl Upkeep for Embedded {
-    async fn index_digest(&self, until: Position) -> Result<i128> {
-        self.on_disk(move |shared, _| {
-            let memory = shared.memory.read();
-            let span = Span::up_to(until);
-            let in_memory = memory.memtables().map(|memtable| memtable.postings.digest(span));
-            let in_memory = in_memory.sum();
-            let runs = memory.runs.clone();
-            drop(memory);
-            runs.iter().flat_map(|run| run.lists()).try_fold(in_memory, |sum, list| {
-                let (term, list) = list?;
-                Ok(sum
-                    + postings::digest(
-                        term,
-                        index::entries(&list).map(|(posting, _)| posting),
-                        span,
-                    ))
-            })
-        })
-        .await
-    }
-
-    fn index_epoch(&self) -> u64 {
-        self.0.epoch
-    }
-
-    fn is_compacting(&self) -> bool {
-        let memory = self.0.shared.memory.read();
-        memory.flushing.is_some() || index::is_due(&memory.runs)
-    }
-
-    async fn close(&self) {
-        let inner = self.0.clone();
-        let _ = spawn_blocking(move || inner.close()).await;
-    }
-
-    fn abandon(&self) {
-        self.0.close();
-    }
-}
-
-struct EmbeddedTurn {
-    inner: Arc<OpenStore>,
-    head: Head,
-}
-
-impl EmbeddedTurn {
-    /// Hands the commit to the writer.
-    fn queue(&self, mut commit: Commit) -> Result<oneshot::Receiver<Result<(), CommitError>>> {
-        commit.callers = commit.callers.max(1);
-        let mut locked = self.inner.queue.lock();
-        let queue = locked.as_mut().ok_or(Error::Closed)?;
-        if queue.tip != self.head {
-            return Err(Error::store("the head moved during a turn"));
-        }
-        let tip = commit.records.last().map_or(Ok(self.head), |last| last.head())?;
-        let (done, durable) = oneshot::channel();
-        let idle = self.inner.writer.try_lock();
-        let idle =
-            idle.filter(|writer| writer.as_ref().is_some_and(|writer| writer.is_quick(&commit)));
-        self.inner.shared.under_way.fetch_add(commit.callers, Ordering::AcqRel);
-        let request = WriteRequest::Commit(commit, done);
-        queue.tip = tip;
-        match { idle }.as_deref_mut() {
-            Some(Some(writer)) => {
-                drop(locked);
-                writer.serve([request]);
-            }
-            _ => queue.requests.send(request).map_err(|_| writer_gone())?,
-        }
-        Ok(durable)
-    }
-}
-
-fn writer_gone() -> Error {
-    Error::store("its writer has stopped; open the store again")
-}
-
-#[async_trait]
-impl Turn for EmbeddedTurn {
-    fn head(&self) -> Head {
-        self.head
-    }
-
-    async fn commit(self: Box<Self>, commit: Commit) -> Durable {
-        let Shared { under_way, failure, .. } = &*self.inner.shared;
-        if commit.is_empty() && under_way.load(Ordering::Acquire) == 0 && failure.get().is_none() {
-            return std::future::ready(Ok(())).boxed();
-        }
-        let queued = self.queue(commit);
-        async move {
-            let durable = queued.map_err(CommitError::NotWritten)?;
-            durable.await.unwrap_or_else(|_| Err(CommitError::Unknown(writer_gone())))
-        }
-        .boxed()
-    }
-}

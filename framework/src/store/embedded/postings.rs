@@ -1,14 +1,23 @@
-//! Lists of positions by term, in memory.
+//! Posting lists in memory: for each term, the positions of its events in ascending order.
+//!
+//! Adding postings returns a *weight*, in bytes. It estimates both the memory that they take and
+//! the work to rebuild them from the journal, and so decides when a memtable is flushed.
 
-use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use smallvec::SmallVec;
 
 use crate::error::Result;
 use crate::raw::{Position, Span, Stored};
-use crate::store::{Term, TypeFilter, TypeHash};
+use crate::store::{Term, TypeHash};
 
-/// A position and its event's kind.
+/// The weight of one look-up in the map, with the entry that it may add. A higher weight flushes
+/// events with many tags sooner.
+const TERM_WEIGHT: usize = 64;
+/// The weight of a backfilled posting: its 8 bytes, and as much again for its list's spare
+/// capacity.
+const BACKFILLED_WEIGHT: usize = 16;
+
+/// A position in the upper bits, and the hash of its event's type in the lower. Runs store this.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Posting(pub u64);
 
@@ -29,48 +38,48 @@ impl Posting {
     }
 }
 
-/// The postings of a stretch of the log.
+/// The posting lists of a stretch of the log.
 #[derive(Default)]
 pub(super) struct Postings(HashMap<Term, SmallVec<[Posting; 2]>>);
 
 impl Postings {
-    /// Empty, with room for as many terms.
+    /// An empty map with room for as many terms as this one has, so that it need not grow again.
     pub fn successor(&self) -> Self {
-        Self(HashMap::with_capacity_and_hasher(self.0.len(), <_>::default()))
+        Self(HashMap::with_capacity(self.0.len()))
     }
 
-    /// Returns a weight that stands for the memory and the work that the record and its postings take.
+    /// Lists a record under each of its terms, and returns the weight of the record and its
+    /// postings.
     #[inline]
     pub fn add(&mut self, stored: &Stored) -> Result<usize> {
         let record = stored.record()?;
-        let mut weight = stored.bytes.len();
         let posting = Posting::new(stored.position, TypeHash::of(record.name, record.version));
+        let mut weight = stored.bytes.len();
         for term in Term::all_of(&record) {
             self.0.entry(term).or_default().push(posting);
-            weight += 64;
+            weight += TERM_WEIGHT;
         }
         Ok(weight)
     }
 
-    /// Adds backfilled postings, and returns their weight.
-    pub fn add_list(&mut self, term: Term, positions: &[Position]) -> usize {
-        self.0
-            .entry(term)
-            .or_default()
-            .extend(positions.iter().map(|position| Posting::new(*position, TypeHash::default())));
-        64 + 16 * positions.len()
+    /// Adds the postings of a backfill, and returns their weight.
+    pub fn add_backfilled(&mut self, term: Term, positions: &[Position]) -> usize {
+        let list = self.0.entry(term).or_default();
+        list.extend(positions.iter().map(|position| Posting::new(*position, TypeHash::default())));
+        TERM_WEIGHT + BACKFILLED_WEIGHT * positions.len()
     }
 
-    /// See [`Store::index_digest`](crate::store::Store::index_digest).
+    /// See [`Upkeep::index_digest`](crate::store::Upkeep::index_digest).
     pub fn digest(&self, span: Span) -> i128 {
-        self.0.iter().map(|(term, list)| digest(*term, list.iter().copied(), span)).sum()
+        self.0.iter().map(|(term, list)| list_digest(*term, list.iter().copied(), span)).sum()
     }
 
+    /// The term's postings in `span`.
     pub fn list(&self, term: Term, span: Span) -> &[Posting] {
         self.0.get(&term).map_or(&[], |list| clip(list, span))
     }
 
-    /// In the order of their terms.
+    /// All lists, in the order of their terms.
     pub fn sorted(&self) -> Vec<(Term, &[Posting])> {
         let mut lists: Vec<_> = self.0.iter().map(|(term, list)| (*term, &list[..])).collect();
         lists.sort_unstable_by_key(|(term, _)| *term);
@@ -78,60 +87,44 @@ impl Postings {
     }
 }
 
+/// The part of a list that lies in `span`.
 fn clip(list: &[Posting], span: Span) -> &[Posting] {
-    let list = &list[list.partition_point(|posting| posting.position() <= span.after)..];
-    &list[..list.partition_point(|posting| posting.position() <= span.until)]
+    let start = list.partition_point(|posting| posting.position() <= span.after);
+    let rest = &list[start..];
+    let length = rest.partition_point(|posting| posting.position() <= span.until);
+    &rest[..length]
 }
 
-pub(super) fn digest(term: Term, list: impl Iterator<Item = Posting>, span: Span) -> i128 {
+/// The sum of [`Term::digest`] over a list's postings in `span`.
+pub(super) fn list_digest(term: Term, list: impl Iterator<Item = Posting>, span: Span) -> i128 {
     let counted = list.filter(|posting| span.holds(posting.position()));
     counted.map(|posting| term.digest(posting.position(), posting.kind())).sum()
 }
 
-/// Gathers the first postings of one term in a span, in scan order.
-pub(super) struct PostingCollector<'a> {
-    pub span: Span,
-    pub backwards: bool,
-    pub wanted: usize,
-    pub kinds: &'a TypeFilter,
-    pub postings: Vec<Posting>,
-    /// Those records of the wanted kinds that the index has copies of.
-    pub copies: Vec<Stored>,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl PostingCollector<'_> {
-    pub fn is_enough(&self) -> bool {
-        self.postings.len() >= self.wanted
+    #[test]
+    fn a_posting_packs_a_position_and_a_type() {
+        let posting = Posting::new(Position(0x12), TypeHash(0xab_cdef));
+        assert_eq!(posting.0, 0x12ab_cdef);
+        assert_eq!(posting.position(), Position(0x12));
+        assert_eq!(posting.kind(), TypeHash(0xab_cdef));
     }
 
-    /// `list` lies in the span, and is in log order.
-    pub fn add(&mut self, list: &[Posting]) {
-        let room = self.wanted.saturating_sub(self.postings.len());
-        if self.backwards {
-            self.postings.extend(list.iter().rev().take(room));
-        } else {
-            self.postings.extend(list.iter().take(room));
-        }
-    }
-
-    /// `entries` are in log order, and their copies are parts of `page`.
-    pub fn add_page<'a>(
-        &mut self,
-        page: &Bytes,
-        entries: impl Iterator<Item = (Posting, &'a [u8])>,
-    ) {
-        let postings = self.postings.len();
-        let copies = self.copies.len();
-        for (posting, copy) in entries.filter(|(posting, _)| self.span.holds(posting.position())) {
-            self.postings.push(posting);
-            if !copy.is_empty() && self.kinds.admit(posting.kind()) {
-                self.copies
-                    .push(Stored { position: posting.position(), bytes: page.slice_ref(copy) });
-            }
-        }
-        if self.backwards {
-            self.postings[postings..].reverse();
-            self.copies[copies..].reverse();
-        }
+    #[test]
+    fn a_list_is_clipped_to_the_span() {
+        let mut postings = Postings::default();
+        assert_eq!(postings.add_backfilled(Term(1), &[2, 4, 6, 8].map(Position)), 128);
+        let listed = |term, after, until| -> Vec<u64> {
+            let span = Span { after: Position(after), until: Position(until) };
+            postings.list(Term(term), span).iter().map(|posting| posting.position().0).collect()
+        };
+        assert_eq!(listed(1, 2, 6), [4, 6]);
+        assert_eq!(listed(1, 0, 99), [2, 4, 6, 8]);
+        assert!(listed(1, 4, 5).is_empty());
+        assert!(listed(1, 6, 2).is_empty());
+        assert!(listed(2, 0, 99).is_empty());
     }
 }

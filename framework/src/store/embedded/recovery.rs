@@ -1,89 +1,105 @@
 //! Opening: from the tables and the journal to the state that the store was last in.
+//!
+//! It has two phases. The first reads and checks, and changes nothing, so a damaged store is
+//! refused with its evidence intact. The second finishes the flushes that were cut short, and can
+//! itself be cut short and run again.
 
-use super::block::Block;
-use super::directory::{Directory, Disk};
-use super::files::io_failure;
-use super::index::DiskIndex;
-use super::journal::{self, Journal, JournalContents};
+use std::path::Path;
+
+use super::commit_group::CommitGroup;
+use super::data::Data;
+use super::directory::Directory;
+use super::disk::Disk;
+use super::flush::flush;
+use super::flush_marker::FlushMarker;
+use super::index::disk_index::DiskIndex;
+use super::journal::Journal;
+use super::journal_reader::JournalContents;
+use super::log_tables::last_position;
 use super::memory::Memory;
-use super::memtable::{CommitGroup, Memtable};
-use super::tables::{Data, FlushMarker};
+use super::memtable::Memtable;
 use crate::error::{Error, Result};
 use crate::raw::{Head, Position};
 use crate::store::{Opening, missing};
 
 /// What a store's files hold. Finding out changes nothing.
 pub(super) struct Recovered {
-    pub mark: FlushMarker,
-    pub found: JournalContents,
-    /// One for each journal file, up to any damage.
+    flushed: FlushMarker,
+    pub journal: JournalContents,
+    /// One for each journal file after `flushed`, up to any damage.
     memtables: Vec<Memtable>,
-    /// The end of the log's tables. A flush that was cut short can have left it above the mark.
-    pub in_tables: Position,
+    /// The end of the log's tables. A flush that was cut short can have left it beyond `flushed`.
+    pub tables_end: Position,
 }
 
 impl Recovered {
-    pub fn new(directory: &Directory, data: &Data) -> Result<Self> {
-        let mark = FlushMarker::read(&data.state)?;
-        let last = data.log.last_key_value().map(Block::from_entry).transpose()?;
-        let in_tables = last.map_or(Position::ZERO, |block| block.span.until);
-        if in_tables < mark.head.position {
-            return Err(missing(in_tables.next()));
+    pub fn read(directory: &Path, data: &Data) -> Result<Self> {
+        let flushed = FlushMarker::read(&data.state)?;
+        let tables_end = last_position(&data.log)?;
+        if tables_end < flushed.head.position {
+            return Err(missing(tables_end.next()));
         }
-        let mut recovered = Self {
-            mark,
-            found: JournalContents::read(&directory.path, mark.journal + 1)?,
-            memtables: Vec::new(),
-            in_tables,
-        };
-        for frames in std::mem::take(&mut recovered.found.files) {
-            let mut memtable = Memtable::after(recovered.head());
-            frames.iter().try_for_each(|frame| memtable.add(CommitGroup::read(frame)?))?;
-            recovered.memtables.push(memtable);
-        }
-        Ok(recovered)
-    }
-
-    pub fn head(&self) -> Head {
-        self.memtables.last().map_or(self.mark.head, |last| last.head)
-    }
-
-    fn sound(self, directory: &Directory) -> Result<Self> {
-        match &self.found.damage {
-            Some(damage) => Err(Error::Damaged(format!(
-                "{damage}. Restore a backup, or run `bailiwick repair {}`, which saves a copy and keeps the events up to position {}",
-                directory.path.display(),
-                self.head().position
-            ))),
-            None if self.head().position < self.in_tables => {
-                Err(missing(self.head().position.next()))
+        let mut journal = JournalContents::read(directory, flushed.journal + 1)?;
+        let mut memtables = Vec::new();
+        let mut head = flushed.head;
+        for bodies in std::mem::take(&mut journal.files) {
+            let mut memtable = Memtable::after(head);
+            for body in &bodies {
+                memtable.add(CommitGroup::decode(body)?)?;
             }
-            None => Ok(self),
+            head = memtable.head;
+            memtables.push(memtable);
         }
+        Ok(Self { flushed, journal, memtables, tables_end })
+    }
+
+    /// The end of the log, up to any damage.
+    pub fn head(&self) -> Head {
+        self.memtables.last().map_or(self.flushed.head, |last| last.head)
+    }
+
+    fn check_undamaged(&self, directory: &Path) -> Result<()> {
+        let head = self.head().position;
+        if let Some(damage) = &self.journal.damage {
+            return Err(Error::Damaged(format!(
+                "{damage}. Restore a backup, or run `bailiwick repair {}`, which saves a copy and \
+                 keeps the events up to position {head}",
+                directory.display(),
+            )));
+        }
+        if head < self.tables_end {
+            return Err(missing(head.next()));
+        }
+        Ok(())
     }
 }
 
 pub(super) fn recover(directory: Directory, opening: Opening) -> Result<(Disk, Memory, Journal)> {
-    let (data, recovered) =
-        Data::open(&directory.path, |data| Recovered::new(&directory, data)?.sound(&directory))?;
+    let (data, recovered) = Data::open(&directory.path, |data| {
+        let recovered = Recovered::read(&directory.path, data)?;
+        recovered.check_undamaged(&directory.path)?;
+        Ok(recovered)
+    })?;
     let head = recovered.head();
-    let Recovered { mut mark, found, mut memtables, .. } = recovered;
+    let Recovered { mut flushed, journal: contents, mut memtables, .. } = recovered;
 
-    // Nothing is amiss, so the files may now change.
+    // The checks have passed, so from here on the files may change.
     if opening == Opening::Reindexed {
         DiskIndex::remove(&directory.path)?;
     }
-    let (index, mut runs) = DiskIndex::open(&directory.path, &data.log, mark.watermark())?;
+    let (index, mut runs) = DiskIndex::open(&directory.path, &data.log, flushed.watermark())?;
     let disk = Disk { data, index, directory };
     let path = &disk.directory.path;
-    // A crash may have come between the last flush and its retiring of the file.
-    let _ = journal::retire(path, mark.journal);
+    // A crash may have come between the last flush and its retiring of the file. Usually the file
+    // is gone, and this fails.
+    let _ = Journal::retire(path, flushed.journal);
+
     let active = memtables.pop().expect("a missing journal file is damage");
     for memtable in memtables {
-        let (flushed, run) = memtable.flush(&disk, mark)?;
-        mark = flushed;
+        let (marker, run) = flush(&memtable, &disk, flushed)?;
+        flushed = marker;
         runs.push(run);
     }
-    let journal = Journal::resume(path, &found, head.position).map_err(io_failure(path))?;
-    Ok((disk, Memory { flushed: mark, runs, is_rewriting: false, flushing: None, active }, journal))
+    let journal = Journal::resume(path, &contents, head.position).map_err(Error::store)?;
+    Ok((disk, Memory::new(flushed, runs, active), journal))
 }

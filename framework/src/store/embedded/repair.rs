@@ -1,12 +1,15 @@
-//! Cutting a damaged journal back to its last sound commit.
+//! Cutting a damaged journal back to its last valid commit.
 
-use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
+use fs_err::{self as fs, File};
+
+use super::data::Data;
 use super::directory::Directory;
-use super::files::{io_failure, link_tree, sync_directory};
+use super::files::{link_tree, sync_directory};
 use super::recovery::Recovered;
-use super::tables::{DATA, Data};
+use super::tables::DATA_FOLDER;
 use crate::error::{Error, Result};
 use crate::raw::Position;
 use crate::store::{Opening, check_path};
@@ -19,7 +22,7 @@ pub struct Repair {
     pub damage: String,
     /// The events up to here are kept, with the cursors and keys of that moment.
     pub kept: Position,
-    /// The events above `kept` and up to here were dropped. `None` if the note of how far commits
+    /// The events above `kept` and up to here were dropped. `None` if the marker of how far commits
     /// had been acknowledged was itself lost, and the journal shows no later one.
     pub dropped_to: Option<Position>,
     /// A directory with the store as it was.
@@ -36,37 +39,48 @@ pub fn repair(directory: impl AsRef<Path>) -> Result<Option<Repair>> {
     check_path(directory.as_ref(), "a directory")?;
     let directory = Directory::open(directory.as_ref(), Opening::Existing, None)?;
     let path = &directory.path;
-    let failed = io_failure(&directory.path);
-    let (_, recovered) = Data::open(path, |data| Recovered::new(&directory, data))?;
+    let (_, recovered) = Data::open(path, |data| Recovered::read(path, data))?;
+    let journal = &recovered.journal;
+    let Some(damage) = journal.damage.clone() else { return Ok(None) };
     let kept = recovered.head().position;
-    let found = &recovered.found;
-    let Some(damage) = found.damage.clone() else { return Ok(None) };
-    if kept < recovered.in_tables {
+    if kept < recovered.tables_end {
         return Err(Error::Damaged(format!(
             "{damage}, and the tables have part of what it lost; restore a backup"
         )));
     }
-    let dropped_to = found.last_known(path)?;
-    let copy = (1..)
-        .map(|number| path.join(format!("before-repair-{number}")))
-        .find(|copy| !copy.exists())
-        .unwrap_or_default();
-    save_copy(path, &copy).and_then(|()| found.cut(path, kept)).map_err(failed)?;
-    Ok(Some(Repair { damage, kept, dropped_to: dropped_to.map(|until| until.max(kept)), copy }))
+    let dropped_to = journal.last_known_position(path)?.map(|last| last.max(kept));
+    let copy = unused_copy_path(path);
+    // The copy must be durable before anything is cut.
+    save_copy(path, &copy).map_err(Error::store)?;
+    journal.cut_at_damage(path, kept).map_err(Error::store)?;
+    Ok(Some(Repair { damage, kept, dropped_to, copy }))
 }
 
-/// Tables never change, so links will do for them.
-fn save_copy(directory: &Path, copy: &Path) -> std::io::Result<()> {
+fn unused_copy_path(directory: &Path) -> PathBuf {
+    let mut number = 1;
+    loop {
+        let path = directory.join(format!("before-repair-{number}"));
+        if !path.exists() {
+            return path;
+        }
+        number += 1;
+    }
+}
+
+/// Copies the store without its index, which can be rebuilt.
+fn save_copy(directory: &Path, copy: &Path) -> io::Result<()> {
     fs::create_dir(copy)?;
-    link_tree(&directory.join(DATA), &copy.join(DATA))?;
+    // Tables never change, so hard links will do for them.
+    link_tree(&directory.join(DATA_FOLDER), &copy.join(DATA_FOLDER))?;
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
-        if entry.file_type()?.is_file()
-            && entry.file_name().to_string_lossy().starts_with("bailiwick.")
-        {
-            fs::copy(entry.path(), copy.join(entry.file_name()))?;
-            fs::File::options().write(true).open(copy.join(entry.file_name()))?.sync_all()?;
+        let name = entry.file_name();
+        if entry.file_type()?.is_file() && name.to_string_lossy().starts_with("bailiwick.") {
+            let target = copy.join(name);
+            fs::copy(entry.path(), &target)?;
+            File::options().write(true).open(target)?.sync_all()?;
         }
     }
-    sync_directory(copy).and_then(|()| sync_directory(directory))
+    sync_directory(copy)?;
+    sync_directory(directory)
 }

@@ -1,97 +1,82 @@
-//! The two fjall databases. All reaches them as sorted tables, so their own journals stay empty.
+//! How our two fjall databases are configured, and how fjall's errors become ours.
+//!
+//! Data reaches fjall only by ingestion of sorted tables, so fjall's own journals stay empty.
 
-use std::fs;
-use std::io;
 use std::path::Path;
 
-use bytes::Bytes;
-use fjall::config::{
-    BlockSizePolicy, CompressionPolicy, FilterPolicy, PartitioningPolicy, PinningPolicy,
-};
+use fjall::config::{CompressionPolicy, FilterPolicy, PartitioningPolicy, PinningPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
-use serde::{Deserialize, Serialize};
+use fs_err as fs;
 
-use super::files::{io_failure, link_tree, remove_tree, sync_directory};
-use super::index::Watermark;
+use super::files::{remove_tree, sync_directory, with_path};
 use crate::error::{Error, Result, guarded};
-use crate::raw::Head;
-use crate::raw::record::{from_bytes, to_bytes};
-use crate::store::StateKey;
 
-pub(super) const DATA: &str = "bailiwick.db";
-pub(super) const INDEX: &str = "bailiwick.index";
+/// The folder of the database with the log and the keyed state.
+pub(super) const DATA_FOLDER: &str = "bailiwick.db";
+/// The folder of the database with the index.
+pub(super) const INDEX_FOLDER: &str = "bailiwick.index";
 
-impl From<fjall::Error> for Error {
-    fn from(error: fjall::Error) -> Self {
-        match error {
-            fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => {
-                Self::store(error)
-            }
-            fjall::Error::Poisoned => Self::store("an earlier write failed; open the store again"),
-            fjall::Error::Locked => Self::store("its files are still locked"),
-            other => Self::Damaged(format!("its tables fail with {other:?}")),
+/// The size of fjall's block cache for the log and the state. The log is read once and passed on,
+/// so a larger cache would only churn memory.
+const DATA_CACHE_BYTES: u64 = 2 << 20;
+/// The size of fjall's block cache for the index. It trades memory for fewer reads of the pages
+/// that many tags share.
+const INDEX_CACHE_BYTES: u64 = 8 << 20;
+/// More workers would compact sooner, but fjall can then hang once they have died of a disk error.
+const WORKER_THREADS: usize = 1;
+/// How many table files each database keeps open. More would save reopening them, but both together
+/// must stay well below the usual limit of 1,024 for a process.
+const MAX_OPEN_FILES: usize = 256;
+
+/// Converts the errors of the database or keyspace at `path`. This is no `From`, because that would
+/// make fjall part of our public API.
+#[inline]
+pub(super) fn fjall_error(path: &Path) -> impl Fn(fjall::Error) -> Error + Copy {
+    move |error| match error {
+        fjall::Error::Io(error) | fjall::Error::Storage(fjall::LsmError::Io(error)) => {
+            Error::store(with_path(path, error))
         }
+        fjall::Error::Poisoned => Error::store("an earlier write failed; open the store again"),
+        fjall::Error::Locked => Error::store("its files are still locked"),
+        other => Error::Damaged(format!("its tables fail with {other:?}")),
     }
 }
 
-/// What cannot be derived.
-pub(super) struct Data {
-    /// Blocks of records, by their first position.
-    pub log: Keyspace,
-    pub state: Keyspace,
-    _database: Database,
+pub(super) fn open_database(path: &Path) -> Result<Database> {
+    let cache = if path.ends_with(DATA_FOLDER) { DATA_CACHE_BYTES } else { INDEX_CACHE_BYTES };
+    let builder = Database::builder(path)
+        .worker_threads(WORKER_THREADS)
+        .cache_size(cache)
+        .max_cached_files(Some(MAX_OPEN_FILES));
+    guarded(|| builder.open().map_err(fjall_error(path)))
 }
 
-/// How far the tables reach. It is written with the state, under a key that sorts last.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(super) struct FlushMarker {
-    /// The last journal file that they hold.
-    pub journal: u64,
-    pub head: Head,
+/// Creates a database, and has `fill` give it its first content.
+pub(super) fn create_database(
+    path: &Path,
+    fill: impl FnOnce(&Database) -> Result<()>,
+) -> Result<()> {
+    let unfinished = path.with_added_extension("new");
+    remove_tree(&unfinished).map_err(Error::store)?;
+    let database = open_database(&unfinished)?;
+    fill(&database)?;
+    drop(database);
+    // A database whose creation was cut short never opens, so it gets its name last, once it is
+    // closed.
+    fs::rename(unfinished, path).map_err(Error::store)?;
+    sync_directory(path.parent().unwrap_or(path)).map_err(Error::store)
 }
 
-impl FlushMarker {
-    const KEY: [u8; 1] = [0xff];
-
-    pub fn read(keyspace: &Keyspace) -> Result<Self> {
-        from_bytes(&keyspace.get(Self::KEY)?.ok_or_else(|| {
-            Error::Damaged(format!("its `{}` tables are missing", keyspace.name()))
-        })?)
+/// Opens a keyspace of the database at `path`. fjall would create a missing one, and hide the loss.
+pub(super) fn existing_keyspace(database: &Database, path: &Path, name: &str) -> Result<Keyspace> {
+    if !database.keyspace_exists(name) {
+        return Err(Error::Damaged(format!("its `{name}` tables are missing")));
     }
-
-    /// Adds entries, which are sorted, and then this mark, atomically. `None` deletes.
-    pub fn ingest(
-        self,
-        keyspace: &Keyspace,
-        entries: impl Iterator<Item = (StateKey, Option<Bytes>)>,
-    ) -> Result<()> {
-        let mut run = keyspace.start_ingestion()?;
-        for (key, value) in entries {
-            match value {
-                Some(value) => run.write(key.0, &*value)?,
-                None => run.write_tombstone(key.0)?,
-            }
-        }
-        run.write(Self::KEY, &*to_bytes(&self))?;
-        Ok(run.finish()?)
-    }
-
-    pub fn watermark(self) -> Watermark {
-        Watermark { position: self.head.position, journal: self.journal }
-    }
+    database.keyspace(name, KeyspaceCreateOptions::default).map_err(fjall_error(path))
 }
 
-pub(super) fn database(path: &Path) -> Result<Database> {
-    // The log is read once and passed on, so a large cache of its blocks would only churn memory.
-    let cache = if path.ends_with(DATA) { 2 << 20 } else { 8 << 20 };
-    // With more workers, fjall can hang once they have died of a disk error.
-    let builder = Database::builder(path).worker_threads(1).cache_size(cache);
-    // Both databases together stay well below the usual limit of 1,024 open files.
-    guarded(|| Ok(builder.max_cached_files(Some(256)).open()?))
-}
-
-/// A table's own index and filter stay in memory, outside the cache.
-fn pinned() -> KeyspaceCreateOptions {
+/// Options that keep each table's own index and filter in memory, outside the cache.
+pub(super) fn pinned_options() -> KeyspaceCreateOptions {
     KeyspaceCreateOptions::default()
         .index_block_pinning_policy(PinningPolicy::all(true))
         .index_block_partitioning_policy(PartitioningPolicy::all(false))
@@ -99,82 +84,36 @@ fn pinned() -> KeyspaceCreateOptions {
         .filter_block_partitioning_policy(PartitioningPolicy::all(false))
 }
 
-/// Filters help only look-ups of keys that are not there, and these keyspaces have none.
-pub(super) fn ranged() -> KeyspaceCreateOptions {
-    pinned()
+/// As [`pinned_options`], without filters or compression. A filter only speeds up look-ups of
+/// absent keys, which the log and the index seldom make.
+pub(super) fn unfiltered_options() -> KeyspaceCreateOptions {
+    pinned_options()
         .filter_policy(FilterPolicy::disabled())
         .data_block_compression_policy(CompressionPolicy::disabled())
 }
 
-/// A database whose creation was cut short never opens, so it gets its name last.
-pub(super) fn create(path: &Path, fill: impl FnOnce(&Database) -> Result<()>) -> Result<()> {
-    let unfinished = path.with_added_extension("new");
-    let failed = io_failure(path);
-    remove_tree(&unfinished).map_err(failed)?;
-    fill(&database(&unfinished)?)?;
-    fs::rename(unfinished, path)
-        .and_then(|()| sync_directory(path.parent().unwrap_or(path)))
-        .map_err(failed)
-}
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+    use std::io;
 
-pub(super) fn existing(database: &Database, name: &str) -> Result<Keyspace> {
-    if !database.keyspace_exists(name) {
-        return Err(Error::Damaged(format!("its `{name}` tables are missing")));
-    }
-    Ok(database.keyspace(name, KeyspaceCreateOptions::default)?)
-}
+    use super::*;
 
-impl Data {
-    pub fn create(directory: &Path) -> Result<()> {
-        create(&directory.join(DATA), |database| {
-            database.keyspace("log", || {
-                ranged().data_block_size_policy(BlockSizePolicy::all(4 << 10))
-            })?;
-            FlushMarker { journal: 0, head: Head::EMPTY }
-                .ingest(&database.keyspace("state", pinned)?, std::iter::empty())
-        })
+    #[test]
+    fn an_io_error_keeps_its_kind_and_gains_the_path() {
+        let full = || io::Error::new(io::ErrorKind::StorageFull, "no space");
+        for cause in [fjall::Error::Io(full()), fjall::Error::Storage(fjall::LsmError::Io(full()))]
+        {
+            let error = fjall_error(Path::new("shop/bailiwick.db"))(cause);
+            let source = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
+            assert_eq!(source.kind(), io::ErrorKind::StorageFull);
+            assert_eq!(error.to_string(), "the store failed: shop/bailiwick.db: no space");
+        }
     }
 
-    /// Opens the database, and has `check` look at it. If either fails, its files are as they were.
-    ///
-    /// fjall deletes files that it cannot account for, so hard links keep them until all is well.
-    pub fn open<T>(directory: &Path, check: impl FnOnce(&Self) -> Result<T>) -> Result<(Self, T)> {
-        let path = directory.join(DATA);
-        let failed = io_failure(directory);
-        let [kept, unfinished] =
-            ["kept", "new"].map(|extension| path.with_added_extension(extension));
-        let put_back = || -> io::Result<()> {
-            remove_tree(&path)?;
-            fs::rename(&kept, &path)
-        };
-        // An earlier open was cut short.
-        if kept.exists() {
-            put_back().map_err(failed)?;
-        }
-        if !path.exists() {
-            return Err(Error::Damaged(format!("{} is missing", path.display())));
-        }
-        remove_tree(&unfinished)
-            .and_then(|()| link_tree(&path, &unfinished))
-            .and_then(|()| fs::rename(&unfinished, &kept))
-            .map_err(failed)?;
-        let opened = guarded(|| {
-            let database = database(&path)?;
-            let data = Self {
-                log: existing(&database, "log")?,
-                state: existing(&database, "state")?,
-                _database: database,
-            };
-            check(&data).map(|checked| (data, checked))
-        });
-        match &opened {
-            // The links must be gone for good before anything new is written.
-            Ok(_) => fs::rename(&kept, &unfinished)
-                .and_then(|()| sync_directory(directory))
-                .and_then(|()| remove_tree(&unfinished)),
-            Err(_) => put_back(),
-        }
-        .map_err(failed)?;
-        opened
+    #[test]
+    fn an_unreadable_table_is_damage() {
+        let error = fjall_error(Path::new("shop"))(fjall::Error::InvalidTrailer);
+        assert_eq!(error.to_string(), "the store is damaged: its tables fail with InvalidTrailer");
     }
 }

@@ -1,53 +1,107 @@
-//! Group commit: the journal first, then the head and the memory.
+//! Group commit: all requests that are waiting share one journal frame and one sync.
+//!
+//! - One thread at a time holds the writer: its own, or that of a lone caller with a small commit.
+//! - Nothing is published, answered or readable before it is synced.
+//! - Whoever has seen a head or an answer finds that commit in memory.
+//! - After one failed write, every later one is refused.
 
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
-use std::thread::{JoinHandle, Thread};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::block::Block;
-use super::directory::Disk;
-use super::files::io_failure;
-use super::index::Compactor;
+use super::commit_group::CommitGroup;
+use super::compactor::Compactor;
+use super::disk::Disk;
+use super::flush::start_flush;
 use super::inline_read::Deadline;
 use super::journal::Journal;
-use super::memtable::{CommitGroup, Memtable};
-use super::{Shared, keyed};
+use super::keyed;
+use super::shared::Shared;
 use crate::error::{Error, Result, guarded};
 use crate::raw::{Head, Stored};
-use crate::store::{Commit, CommitError, StateBatch, Swap};
+use crate::store::{Commit, CommitError, StateBatch, StateKey, Swap};
 
-/// Waking a thread and being woken cost a third of a quick sync. So while one caller sends small
-/// commits back to back, each within this time, it writes them on its own thread.
-const QUICK_COMMIT: Duration = Duration::from_micros(400);
-
-/// After a sync that took longer than this, the next waits half as long for the same callers to
-/// come back. Otherwise they would form two parties, which each wait through the other's sync.
+/// A lone caller commits on its own thread while the last sync and the pause since took less than
+/// this. That saves two thread wake-ups, which cost a third of a fast sync, and is the path that
+/// `single` takes. A longer limit would block the caller's runtime on slower disks.
+const INLINE_COMMIT_TIME: Duration = Duration::from_micros(400);
+/// Commits of this size or more go to the writer's thread. They would block the caller's runtime
+/// for longer, and the wake-ups matter less to them.
+const INLINE_COMMIT_BYTES: usize = 16 << 10;
+/// After a sync that took this long, the writer waits for its callers to come back. Otherwise they
+/// would split into two groups, which each wait through the other's sync. After a faster sync, the
+/// wait would cost more than it saves. It is for slow disks, as in `spread-64` with a sync of 2 ms.
 const SLOW_SYNC: Duration = Duration::from_micros(600);
+/// That wait is at most the sync's time divided by this. A longer one gathers more callers, and
+/// delays the others more when some do not come back.
+const GATHER_DIVISOR: u32 = 2;
 
-/// Empty once the store has closed.
+/// `None` once the store has closed.
 pub(super) type SharedWriter = Arc<Mutex<Option<Writer>>>;
 
+type CommitSender = oneshot::Sender<Result<(), CommitError>>;
+/// Its answer is false if the batch's swap has failed.
+type BatchSender = oneshot::Sender<Result<bool>>;
+
 pub(super) enum WriteRequest {
-    Commit(Commit, oneshot::Sender<Result<(), CommitError>>),
-    Write(StateBatch, oneshot::Sender<Result<bool>>),
+    Commit(Commit, CommitSender),
+    State(StateBatch, BatchSender),
+}
+
+/// The error for a request that the writer did not take or did not answer.
+pub(super) fn writer_gone() -> Error {
+    Error::store("its writer has stopped; open the store again")
+}
+
+/// The requests of one group commit, until they are answered.
+#[derive(Default)]
+struct GroupRequests {
+    /// Each commit with its records.
+    commits: Vec<(Vec<Stored>, CommitSender)>,
+    /// Each batch of state with the result of [`Writer::admit`].
+    batches: Vec<(Result<bool>, BatchSender)>,
+    /// How many callers wait for the commits.
+    callers: usize,
+}
+
+impl GroupRequests {
+    fn records(&self) -> impl DoubleEndedIterator<Item = &Stored> + Clone {
+        self.commits.iter().flat_map(|(records, _)| records)
+    }
+
+    /// A send fails only if its caller has stopped waiting, which changes nothing for the store.
+    fn answer(self, outcome: &Result<(), CommitError>) {
+        for (_, sender) in self.commits {
+            let _ = sender.send(outcome.clone());
+        }
+        for (admitted, sender) in self.batches {
+            let answer = match outcome {
+                Ok(()) => admitted,
+                Err(error) => Err(error.clone().into()),
+            };
+            let _ = sender.send(answer);
+        }
+    }
 }
 
 pub(super) struct Writer {
     disk: Arc<Disk>,
     shared: Arc<Shared>,
     journal: Journal,
+    /// The thread of the last flush, which may have ended.
     flush: Option<JoinHandle<()>>,
     compactor: Compactor,
-    /// When the last group was done.
-    idle: Instant,
-    /// How long its sync took.
-    sync_time: Duration,
-    /// How many callers were waiting then, with those that it answered.
-    callers: usize,
+    /// When the last group commit ended.
+    idle_since: Instant,
+    /// How long the last sync took.
+    last_sync: Duration,
+    /// How many callers were waiting when the last group was answered, including its own.
+    last_callers: usize,
 }
 
 impl Writer {
@@ -59,105 +113,116 @@ impl Writer {
             journal,
             flush: None,
             compactor,
-            idle: Instant::now(),
-            sync_time: Duration::ZERO,
-            callers: 0,
+            idle_since: Instant::now(),
+            last_sync: Duration::ZERO,
+            last_callers: 0,
         })
     }
 
-    pub fn run(writer: &SharedWriter, requests: &mpsc::Receiver<WriteRequest>) {
+    /// The writer's thread. It ends, and drops the writer, once the channel is closed and empty.
+    pub fn run(shared_writer: &SharedWriter, requests: &mpsc::Receiver<WriteRequest>) {
         for first in requests {
-            let Some(writer) = &mut *writer.lock() else { return };
-            let mut group = vec![first];
-            group.extend(std::iter::from_fn(|| requests.recv_timeout(writer.patience()).ok()));
-            writer.serve(group);
+            let mut locked = shared_writer.lock();
+            let Some(writer) = locked.as_mut() else { return };
+            let mut waiting = vec![first];
+            while let Ok(request) = requests.recv_timeout(writer.time_to_gather()) {
+                waiting.push(request);
+            }
+            writer.commit_group(waiting);
             if let Err(error) = writer.flush_if_due() {
-                writer.shared.fail(error);
+                writer.shared.fail(&error);
             }
         }
-        writer.lock().take().into_iter().for_each(|mut writer| writer.finish_flush());
+        let mut locked = shared_writer.lock();
+        if let Some(mut writer) = locked.take() {
+            writer.wait_for_flush();
+        }
     }
 
-    /// How long to wait for more requests. See [`SLOW_SYNC`].
-    fn patience(&self) -> Duration {
-        let are_back = self.shared.under_way.load(Ordering::Acquire) >= self.callers;
-        if are_back || self.sync_time < SLOW_SYNC {
+    /// How much longer to wait for more requests. See [`SLOW_SYNC`].
+    fn time_to_gather(&self) -> Duration {
+        let callers_are_back = self.shared.waiting_callers() >= self.last_callers;
+        if callers_are_back || self.last_sync < SLOW_SYNC {
             return Duration::ZERO;
         }
-        (self.sync_time / 2).saturating_sub(self.idle.elapsed())
+        (self.last_sync / GATHER_DIVISOR).saturating_sub(self.idle_since.elapsed())
     }
 
-    /// Whether the caller should serve this commit itself.
-    pub fn is_quick(&self, commit: &Commit) -> bool {
-        (self.callers, commit.callers) == (1, 1)
-            && commit.records.iter().map(|stored| stored.bytes.len()).sum::<usize>() < 16 << 10
-            && self.idle.elapsed() + self.sync_time < QUICK_COMMIT
-            && self.shared.under_way.load(Ordering::Acquire) == 0
-            && self.shared.memory.read().is_calm()
+    /// Whether the caller should write this commit on its own thread. See [`INLINE_COMMIT_TIME`].
+    pub fn should_commit_inline(&self, commit: &Commit) -> bool {
+        let is_lone_caller = self.last_callers == 1 && commit.callers == 1;
+        if !is_lone_caller {
+            return false;
+        }
+        let bytes: usize = commit.records.iter().map(|stored| stored.bytes.len()).sum();
+        if bytes >= INLINE_COMMIT_BYTES {
+            return false;
+        }
+        if self.idle_since.elapsed() + self.last_sync >= INLINE_COMMIT_TIME {
+            return false;
+        }
+        // An inline commit must not overtake one that is still in the queue.
+        if self.shared.waiting_callers() > 0 {
+            return false;
+        }
+        // Only the writer's thread starts a flush, so it must get the commit when one is due.
+        let memory = self.shared.memory.read();
+        !memory.is_writing_tables() && !memory.is_flush_due()
     }
 
-    pub fn serve(&mut self, requests: impl IntoIterator<Item = WriteRequest>) {
+    /// Stores the requests with one sync, and answers them.
+    pub fn commit_group(&mut self, requests: impl IntoIterator<Item = WriteRequest>) {
+        let (group, requests) = self.join(requests);
+        let synced = self.make_durable(&group, requests.records().next_back());
+
+        // The lock is taken before the head is published and the callers are answered. Their next
+        // reads wait for it, so they can be on their way while the group is added to the memtable.
+        let mut memory = self.shared.memory.write();
+        if let Ok(Some(head)) = synced {
+            self.shared.head.send_replace(head);
+        }
+        // The count falls before the answers, so that a caller who comes back is not counted twice.
+        self.last_callers = self.shared.remove_waiting_callers(requests.callers);
+        let outcome = synced.map(|_head| ());
+        requests.answer(&outcome);
+        if outcome.is_ok()
+            && let Err(error) = memory.active.add(group)
+        {
+            self.shared.fail(&error);
+        }
+        self.idle_since = Instant::now();
+    }
+
+    /// Joins requests, in their order, into what is to be stored and who is to be answered.
+    fn join(
+        &self,
+        requests: impl IntoIterator<Item = WriteRequest>,
+    ) -> (CommitGroup, GroupRequests) {
         let mut group = CommitGroup::default();
-        let mut commits = Vec::new();
-        let mut writes = Vec::new();
-        let mut answered = 0;
+        let mut joined = GroupRequests::default();
         for request in requests {
             match request {
-                WriteRequest::Commit(mut commit, done) => {
-                    group
-                        .state
-                        .extend(commit.state.drain(..).map(|(key, value)| (key, Some(value))));
-                    answered += commit.callers;
-                    commits.push((commit.records, done));
+                WriteRequest::Commit(Commit { records, state, callers }, sender) => {
+                    group.state.extend(state.into_iter().map(|(key, value)| (key, Some(value))));
+                    joined.commits.push((records, sender));
+                    joined.callers += callers;
                 }
-                WriteRequest::Write(batch, done) => {
-                    writes.push((self.admit(batch, &mut group), done))
+                WriteRequest::State(batch, sender) => {
+                    let admitted = self.admit(batch, &mut group);
+                    joined.batches.push((admitted, sender));
                 }
             }
         }
-        group.blocks = Vec::from_iter(Block::join(commits.iter().flat_map(|(records, _)| records)));
-        let last = commits.iter().rev().find_map(|(records, _)| records.last());
-        let result = match self.shared.failure.get() {
-            Some(error) => Err(CommitError::NotWritten(error.clone())),
-            // A commit that fails can still turn out to be stored.
-            None => self
-                .sync(&group, last)
-                .map_err(|error| CommitError::Unknown(self.shared.fail(error))),
-        };
-        // Readers wait for this lock, so callers can be on their way while the group is indexed.
-        let mut memory = self.shared.memory.write();
-        if let Ok(Some(head)) = result {
-            self.shared.head.send_replace(head);
+        if let Some(block) = Block::join(joined.records()) {
+            group.blocks = vec![block];
         }
-        self.callers = self.shared.under_way.fetch_sub(answered, Ordering::AcqRel);
-        let result = result.map(drop);
-        commits.into_iter().for_each(|(_, done)| _ = done.send(result.clone()));
-        writes.into_iter().for_each(|(is_admitted, done)| {
-            _ = done.send(result.clone().map_err(Error::from).and(is_admitted));
-        });
-        if let Ok(Err(error)) = result.map(|()| memory.active.add(group)) {
-            self.shared.fail(error);
-        }
-        self.idle = Instant::now();
+        (group, joined)
     }
 
-    /// Adds a batch to the group, unless its swap fails.
+    /// Adds a batch to the group. If its swap fails, it adds nothing and returns false.
     fn admit(&self, batch: StateBatch, group: &mut CommitGroup) -> Result<bool> {
         if let Some(Swap { key, old, new }) = batch.swap {
-            let present = match group.state.iter().rfind(|(written, _)| *written == key) {
-                Some((_, value)) => value.clone(),
-                None => guarded(|| {
-                    keyed::get(
-                        &self.shared.memory,
-                        &self.disk,
-                        std::slice::from_ref(&key),
-                        Deadline::NEVER,
-                    )
-                })?
-                .pop()
-                .flatten(),
-            };
-            if present != old {
+            if self.current_value(&key, group)? != old {
                 return Ok(false);
             }
             group.state.push((key, new));
@@ -167,54 +232,71 @@ impl Writer {
         Ok(true)
     }
 
-    /// Makes a group durable, and returns the head if that has moved.
-    fn sync(&mut self, group: &CommitGroup, last: Option<&Stored>) -> Result<Option<Head>> {
+    /// What a key holds, counting the earlier requests of the same group.
+    fn current_value(&self, key: &StateKey, group: &CommitGroup) -> Result<Option<Bytes>> {
+        if let Some((_, value)) = group.state.iter().rfind(|(written, _)| written == key) {
+            return Ok(value.clone());
+        }
+        let keys = std::slice::from_ref(key);
+        let mut values =
+            guarded(|| keyed::get(&self.shared.memory, &self.disk, keys, Deadline::NEVER))?;
+        Ok(values.pop().flatten())
+    }
+
+    /// Syncs a group whose last record is `last`, and returns the head if that has moved.
+    fn make_durable(
+        &mut self,
+        group: &CommitGroup,
+        last: Option<&Stored>,
+    ) -> Result<Option<Head>, CommitError> {
+        if let Some(error) = self.shared.failure() {
+            return Err(CommitError::NotWritten(error.clone()));
+        }
+        match self.append_to_journal(group, last) {
+            Ok(head) => Ok(head),
+            Err(error) => {
+                self.shared.fail(&error);
+                // A frame whose write or sync has failed can still turn out to be stored.
+                Err(CommitError::Unknown(error))
+            }
+        }
+    }
+
+    fn append_to_journal(
+        &mut self,
+        group: &CommitGroup,
+        last: Option<&Stored>,
+    ) -> Result<Option<Head>> {
         let head = last.map(Stored::head).transpose()?;
         if !group.is_empty() {
+            let position = head.map(|head| head.position);
             let start = Instant::now();
-            self.journal
-                .append(head.map(|head| head.position), |body| group.write(body))
-                .map_err(io_failure(&self.disk.directory.path))?;
-            self.sync_time = start.elapsed();
+            self.journal.append(position, |body| group.encode(body)).map_err(Error::store)?;
+            self.last_sync = start.elapsed();
         }
         Ok(head)
     }
 
     fn flush_if_due(&mut self) -> Result<()> {
-        if !self.shared.memory.read().is_full() {
+        if !self.shared.memory.read().is_flush_due() {
             return Ok(());
         }
-        // Waiting for the last flush bounds the memory when the disk is slow.
-        self.finish_flush();
-        if self.shared.failure.get().is_some() {
+        // Waiting for the last flush bounds the memory at two memtables when the disk is slow.
+        self.wait_for_flush();
+        if self.shared.failure().is_some() {
             return Ok(());
         }
-        self.journal.rotate().map_err(io_failure(&self.disk.directory.path))?;
-        let mut memory = self.shared.memory.write();
-        let mut next = Memtable::after(memory.active.head);
-        next.postings = memory.active.postings.successor();
-        let full = Arc::new(std::mem::replace(&mut memory.active, next));
-        memory.flushing = Some(full.clone());
-        let disk = self.disk.clone();
-        let shared = self.shared.clone();
-        let after = memory.flushed;
-        let compactor = self.compactor.thread();
-        let flush = move || match guarded(|| full.flush(&disk, after)) {
-            Err(error) => drop(shared.fail(error)),
-            Ok((mark, run)) => {
-                let mut memory = shared.memory.write();
-                memory.flushed = mark;
-                memory.flushing = None;
-                memory.runs.push(run);
-                compactor.inspect(Thread::unpark);
-            }
-        };
-        let thread = std::thread::Builder::new().name("bailiwick-flush".into());
-        self.flush = Some(thread.spawn(flush).map_err(Error::store)?);
+        // The journal file must be complete before its flush can retire it.
+        self.journal.rotate().map_err(Error::store)?;
+        let flush = start_flush(self.disk.clone(), self.shared.clone(), self.compactor.thread())?;
+        self.flush = Some(flush);
         Ok(())
     }
 
-    fn finish_flush(&mut self) {
-        let _ = self.flush.take().map(JoinHandle::join);
+    fn wait_for_flush(&mut self) {
+        if let Some(flush) = self.flush.take() {
+            // A flush reports its own failure, or its panic, through `Shared::fail`.
+            let _ = flush.join();
+        }
     }
 }
