@@ -16,6 +16,7 @@ mod limits;
 mod needs;
 mod ops;
 mod panics;
+mod pinned;
 mod projection;
 mod random_log;
 mod raw;

@@ -70,3 +70,50 @@ impl Routes {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn query(tags: &[&str]) -> Query {
+        tags.iter().map(|tag| tag.parse::<Tag>().unwrap()).fold(Query::all(), Query::tagged)
+    }
+
+    fn slots(routes: &Routes, tag: &str) -> Vec<u32> {
+        let mut slots: Vec<_> = routes.slots(routes.of(tag.as_bytes())).collect();
+        slots.sort_unstable();
+        slots
+    }
+
+    #[test]
+    fn each_item_of_a_query_is_listed() {
+        let mut routes = Routes::default();
+        routes.add(1, &query(&["a:1"]).or(query(&["b:1"])));
+        routes.add(2, &query(&["a:1"]));
+        routes.add(3, &Query::types(["Sold"]));
+        assert_eq!(slots(&routes, "a:1"), [1, 2]);
+        assert_eq!(slots(&routes, "b:1"), [1]);
+        assert!(slots(&routes, "c:1").is_empty());
+        assert!(routes.slots(UNTAGGED).eq([3]));
+    }
+
+    #[test]
+    fn an_item_is_listed_under_its_rarest_tag() {
+        let mut routes = Routes::default();
+        routes.add(1, &query(&["tenant:1"]));
+        routes.add(2, &query(&["tenant:1", "user:2"]));
+        assert_eq!(slots(&routes, "tenant:1"), [1]);
+        assert_eq!(slots(&routes, "user:2"), [2]);
+    }
+
+    #[test]
+    fn a_query_is_removed_even_if_another_tag_has_become_the_rarest() {
+        let mut routes = Routes::default();
+        let both = query(&["a:1", "b:1"]).or(query(&["a:1", "b:1"]));
+        routes.add(1, &both);
+        routes.add(2, &query(&["a:1"]));
+        routes.remove(1, &both);
+        assert_eq!(slots(&routes, "a:1"), [2]);
+        assert_eq!(routes.table.len(), 1);
+    }
+}

@@ -121,3 +121,62 @@ impl Inspector {
         Ok(head)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::BytesMut;
+    use jiff::Timestamp;
+
+    use super::*;
+
+    fn append(after: u64, events: usize, second: i64) -> Vec<Stored> {
+        let events = vec![raw::Event::new("Sold", []); events];
+        let time = Timestamp::from_second(second).unwrap();
+        let origin = raw::Origin::default();
+        Stored::append(&events, Position(after), time, &origin, &mut BytesMut::new()).collect()
+    }
+
+    fn check(parts: &[&[Stored]]) -> Result<Position> {
+        let mut continuity = Continuity::new();
+        for stored in parts.concat() {
+            continuity.next(&stored)?;
+        }
+        continuity.finish()
+    }
+
+    #[track_caller]
+    fn assert_breaks_at(position: u64, parts: &[&[Stored]]) {
+        let Err(Error::Damaged(damage)) = check(parts) else { panic!("no damage was found") };
+        assert_eq!(
+            damage,
+            format!("the event at position {position} does not follow the one before")
+        );
+    }
+
+    #[test]
+    fn whole_appends_at_rising_times_make_a_log() {
+        assert_eq!(check(&[]).unwrap(), Position::ZERO);
+        assert_eq!(check(&[&append(0, 2, 10), &append(2, 1, 11)]).unwrap(), Position(3));
+    }
+
+    #[test]
+    fn positions_start_at_one_without_gaps_or_repeats() {
+        assert_breaks_at(2, &[&append(1, 1, 10)]);
+        assert_breaks_at(3, &[&append(0, 1, 10), &append(2, 1, 11)]);
+        assert_breaks_at(1, &[&append(0, 1, 10), &append(0, 1, 11)]);
+    }
+
+    #[test]
+    fn time_rises_between_appends_and_stands_still_within_one() {
+        assert_breaks_at(2, &[&append(0, 1, 10), &append(1, 1, 10)]);
+        assert_breaks_at(2, &[&append(0, 2, 10)[..1], &append(0, 2, 11)[1..]]);
+    }
+
+    #[test]
+    fn an_append_must_be_whole() {
+        assert_breaks_at(2, &[&append(0, 2, 10)[..1], &append(1, 1, 10)]);
+        assert_breaks_at(2, &[&append(0, 1, 10), &append(0, 2, 11)[1..]]);
+        let cut = check(&[&append(0, 3, 10)[..2]]).unwrap_err();
+        assert!(cut.to_string().ends_with("the log ends inside an append, at position 2"));
+    }
+}

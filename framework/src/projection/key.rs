@@ -228,3 +228,89 @@ impl<'a> Serializer for KeyWriter<'a> {
         self.variant(index).open(false)
     }
 }
+
+/// Stores hold these bytes. If a test fails, mend the code and leave the expected value alone.
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    fn encode(key: impl Serialize) -> Vec<u8> {
+        let mut bytes = vec![0xee];
+        ordered(&key, &mut bytes).unwrap();
+        bytes
+    }
+
+    #[test]
+    fn integers_are_big_endian_with_the_sign_flipped() {
+        assert_eq!(encode(7_u8), [7]);
+        assert_eq!(encode(0x0102_u16), [1, 2]);
+        assert_eq!(encode(258_u64), [0, 0, 0, 0, 0, 0, 1, 2]);
+        assert_eq!(encode(i16::MIN), [0, 0]);
+        assert_eq!(encode(-1_i32), [0x7f, 0xff, 0xff, 0xff]);
+        assert_eq!(encode(1_i32), [0x80, 0, 0, 1]);
+        assert_eq!(encode(true), [1]);
+        assert_eq!(encode('é'), [0, 0, 0, 0xe9]);
+    }
+
+    #[test]
+    fn strings_escape_zeros_and_ones() {
+        assert_eq!(encode(""), [0]);
+        assert_eq!(encode("ab"), b"ab\0");
+        assert_eq!(encode("a\0\x01\x02"), [b'a', 1, 1, 1, 2, 2, 0]);
+        assert!(["", "\0", "\0\0", "\x01", "\x02", "a", "a\0", "ab"].map(encode).is_sorted());
+    }
+
+    #[test]
+    fn fields_are_joined_and_the_items_of_a_sequence_are_marked() {
+        #[derive(Serialize)]
+        struct Seat {
+            row: u8,
+            number: u16,
+        }
+
+        assert_eq!(encode(()), [0_u8; 0]);
+        assert_eq!(encode(("a", 5_u16)), [b'a', 0, 0, 5]);
+        assert_eq!(encode(Seat { row: 3, number: 4 }), [3, 0, 4]);
+        assert_eq!(encode(vec![7_u8, 0]), [1, 7, 1, 0, 0]);
+    }
+
+    #[test]
+    fn variants_go_by_index() {
+        #[derive(Serialize)]
+        enum Region {
+            World,
+            Country(&'static str),
+            Grid(u8, u8),
+            City { code: u8 },
+        }
+
+        assert_eq!(encode(Region::World), [0, 0, 0, 0]);
+        assert_eq!(encode(Region::Country("x")), [0, 0, 0, 1, b'x', 0]);
+        assert_eq!(encode(Region::Grid(8, 9)), [0, 0, 0, 2, 8, 9]);
+        assert_eq!(encode(Region::City { code: 5 }), [0, 0, 0, 3, 5]);
+        assert_eq!(encode(None::<u8>), [0]);
+        assert_eq!(encode(Some(0_u8)), [1, 0]);
+    }
+
+    /// This fails if `type_name` no longer recognises a timestamp, which would be stored as text.
+    #[test]
+    fn timestamps_are_nanoseconds() {
+        let at = |nanosecond| encode(Timestamp::from_nanosecond(nanosecond).unwrap());
+        assert_eq!(at(1_500_000_000), b"\x80\0\0\0\0\0\0\0\0\0\0\0\x59\x68\x2f\x00");
+        assert_eq!(at(-1), b"\x7f\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff");
+        assert_eq!(encode(jiff::civil::date(2026, 3, 1)), b"2026-03-01\0");
+    }
+
+    #[test]
+    fn floats_and_maps_are_refused() {
+        let float = ordered(&1.5, &mut Vec::new()).unwrap_err();
+        assert_eq!(
+            float.to_string(),
+            "a key cannot be stored: it holds a float, which has no order"
+        );
+        let map = ordered(&BTreeMap::from([(1, 2)]), &mut Vec::new()).unwrap_err();
+        assert_eq!(map.to_string(), "a key cannot be stored: it holds a map, which has no order");
+    }
+}

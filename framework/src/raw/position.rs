@@ -157,3 +157,61 @@ impl Span {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn span(after: u64, until: u64) -> Span {
+        Span { after: Position(after), until: Position(until) }
+    }
+
+    #[test]
+    fn a_span_excludes_its_start_and_includes_its_end() {
+        assert_eq!(
+            [2, 3, 5, 6].map(|at| span(2, 5).holds(Position(at))),
+            [false, true, true, false]
+        );
+        assert_eq!(span(2, 5).len(), 3);
+        assert_eq!(Span::only(Position(4)), span(3, 4));
+        assert!(Span::only(Position::ZERO).is_empty());
+    }
+
+    #[test]
+    fn spans_that_do_not_overlap_share_nothing() {
+        assert_eq!(span(2, 7).within(span(4, 9)), span(4, 7));
+        let shared = span(0, 2).within(span(5, 9));
+        assert!(shared.is_empty());
+        assert_eq!(shared.len(), 0);
+        assert_eq!(shared.positions(false).next(), None);
+    }
+
+    #[test]
+    fn a_span_is_walked_from_either_end() {
+        assert!(span(2, 5).positions(false).eq([3, 4, 5].map(Position)));
+        assert!(span(2, 5).positions(true).eq([5, 4, 3].map(Position)));
+        assert_eq!(span(2, 9).first(3, false), span(2, 5));
+        assert_eq!(span(2, 9).first(3, true), span(6, 9));
+        assert_eq!(span(2, 9).past(Position(5), false), span(5, 9));
+        assert_eq!(span(2, 9).past(Position(5), true), span(2, 4));
+    }
+
+    #[test]
+    fn the_largest_numbers_do_not_overflow() {
+        assert_eq!(span(2, 9).first(u64::MAX, false), span(2, 9));
+        assert_eq!(span(2, 9).first(u64::MAX, true), span(2, 9));
+        assert_eq!(Span::ALL.positions(true).next(), Some(Position::MAX));
+    }
+
+    #[test]
+    fn an_id_reads_back_from_its_text() {
+        for (text, part) in [("12", 0), ("12.ff", 255)] {
+            let id = EventId { position: Position(12), part };
+            assert_eq!(id.to_string(), text);
+            assert_eq!(text.parse::<EventId>().unwrap(), id);
+        }
+        for text in ["", "x", "12.", "12.g"] {
+            assert!(matches!(text.parse::<EventId>(), Err(crate::Error::Invalid(_))), "{text}");
+        }
+    }
+}

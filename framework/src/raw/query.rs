@@ -137,3 +137,55 @@ pub struct Conflict {
     /// The last event that matches.
     pub position: Position,
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tag(text: &str) -> Tag {
+        text.parse().unwrap()
+    }
+
+    fn matches(query: &Query, name: &str, tags: &[&str]) -> bool {
+        query.matches(name.as_bytes(), |wanted| tags.iter().any(|text| tag(text) == *wanted))
+    }
+
+    #[test]
+    fn an_item_needs_one_of_its_types_and_all_of_its_tags() {
+        let query = Query::types(["A", "B"]).tagged(tag("x:1")).tagged(tag("y:2"));
+        assert!(matches(&query, "A", &["x:1", "y:2"]));
+        assert!(matches(&query, "B", &["z:3", "y:2", "x:1"]));
+        assert!(!matches(&query, "AB", &["x:1", "y:2"]));
+        assert!(!matches(&query, "A", &["x:1"]));
+        assert!(!matches(&query, "A", &["x:1", "y:22"]));
+    }
+
+    #[test]
+    fn no_types_means_any_type() {
+        assert!(matches(&Query::all(), "A", &[]));
+        assert!(matches(&Query::types([""; 0]), "A", &["x:1"]));
+    }
+
+    #[test]
+    fn one_item_is_enough_and_a_later_tag_narrows_them_all() {
+        let either = Query::types(["A"]).or(Query::tag(tag("x:1")));
+        assert!(matches(&either, "A", &[]));
+        assert!(matches(&either, "B", &["x:1"]));
+        assert!(!matches(&either, "B", &[]));
+
+        let narrower = either.tagged(tag("y:2"));
+        assert!(matches(&narrower, "A", &["y:2"]));
+        assert!(!matches(&narrower, "A", &[]));
+        assert!(!matches(&narrower, "B", &["x:1"]));
+    }
+
+    #[test]
+    fn narrowing_to_other_types_leaves_a_query_that_matches_nothing() {
+        let only_b: TypeNames = ["B".into()].into();
+        assert_eq!(Query::all().narrowed(&only_b), Query::types(["B"]));
+        assert_eq!(Query::types(["A", "B"]).narrowed(&only_b), Query::types(["B"]));
+        let nothing = Query::types(["A"]).narrowed(&only_b);
+        assert!(!matches(&nothing, "A", &[]));
+        assert!(!matches(&nothing, "B", &[]));
+    }
+}

@@ -250,3 +250,112 @@ pub(crate) fn varint(rest: &mut &[u8]) -> Option<u64> {
 fn long_varint(bytes: &[u8]) -> Option<(u64, &[u8])> {
     postcard::take_from_bytes(bytes).ok()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TARGET: EventId = EventId { position: Position(300), part: 4 };
+
+    fn recorded_time() -> Timestamp {
+        Timestamp::new(0x0102, 0x0304).unwrap()
+    }
+
+    /// An append at positions 401 and 402: a tagged retraction, and then a bare event.
+    fn append(origin: &Origin) -> Vec<Stored> {
+        let tagged =
+            Event::new("Sold", [9, 8]).tagged(Tag::join("t", "2")).tagged(Tag::join("s", "1"));
+        let events = [Event { version: 3, retracts: Some(TARGET), ..tagged }, Event::new("X", [])];
+        Stored::append(&events, Position(400), recorded_time(), origin, &mut BytesMut::new())
+            .collect()
+    }
+
+    fn origin() -> Origin {
+        Origin { user: Some("u".into()), correlation: Some("k".into()), causation: None }
+    }
+
+    /// Stores hold these bytes. If this fails, mend the code and leave the expected value alone.
+    #[test]
+    fn the_bytes_of_a_record_are_pinned() {
+        let fields: [&[u8]; _] = [
+            b"\x02\x01\0\0\0\0\0\0",       // second
+            b"\x04\x03\0\0",               // nanosecond
+            b"\x00\x01",                   // preceding, following
+            b"\x04Sold\x03",               // name, version
+            b"\x01\xac\x02\x04",           // retracts
+            b"\x07\x01\x01u\x01\x01k\x00", // origin
+            b"\x08\x03s:1\x03t:2",         // tags
+            b"\x02\x09\x08",               // payload
+        ];
+        assert_eq!(append(&origin())[0].bytes, fields.concat());
+        let bare = b"\x02\x01\0\0\0\0\0\0\x04\x03\0\0\x01\x00\x01X\0\0\0\0\0";
+        assert_eq!(append(&Origin::default())[1].bytes, &bare[..]);
+    }
+
+    #[test]
+    fn a_record_reads_back_as_it_was_written() {
+        let records = append(&origin());
+        let record = records[0].record().unwrap();
+        assert_eq!(record.name(), "Sold");
+        assert_eq!(record.version, 3);
+        assert_eq!(record.retracts, Some(TARGET));
+        assert!(record.tags().eq([b"s:1", b"t:2"]));
+        assert_eq!(record.correlation(), Some("k"));
+        assert_eq!(record.payload, [9, 8]);
+
+        for (stored, position) in records.iter().zip([401, 402].map(Position)) {
+            assert_eq!(stored.head().unwrap(), Head { position, time: recorded_time() });
+            assert_eq!(stored.append_start().unwrap(), Position(401));
+            assert_eq!(stored.append_end().unwrap(), Position(402));
+            let recorded = stored.record().unwrap().recorded(position.into()).unwrap();
+            assert_eq!(recorded.append(), Position(401));
+            assert_eq!(recorded.origin.as_deref(), Some(&origin()));
+        }
+    }
+
+    #[test]
+    fn a_record_that_is_cut_anywhere_is_damaged() {
+        let bytes = &append(&origin())[0].bytes;
+        for end in 0..bytes.len() {
+            assert!(matches!(Record::parse(&bytes[..end], Position(1)), Err(Error::Damaged(_))));
+        }
+    }
+
+    #[test]
+    fn recorded_times_rise_even_if_the_clock_does_not() {
+        let at = |nanosecond| Timestamp::new(0, nanosecond).unwrap();
+        let head = Head { position: Position(1), time: at(5) };
+        assert_eq!([9, 5, 2].map(|clock| head.next_time(at(clock))), [at(9), at(6), at(6)]);
+    }
+
+    #[test]
+    fn varints_of_each_length_agree_with_postcard() {
+        let cases: [(u64, &[u8]); _] = [
+            (0, b"\x00"),
+            (127, b"\x7f"),
+            (128, b"\x80\x01"),
+            (16_383, b"\xff\x7f"),
+            (16_384, b"\x80\x80\x01"),
+            (u64::MAX, b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"),
+        ];
+        for (number, bytes) in cases {
+            assert_eq!(to_bytes(&number), bytes);
+            let followed = [bytes, b"rest"].concat();
+            let mut rest = &followed[..];
+            assert_eq!(varint(&mut rest), Some(number));
+            assert_eq!(rest, b"rest");
+            assert_eq!(varint(&mut &bytes[..bytes.len() - 1]), None);
+        }
+    }
+
+    #[test]
+    fn frames_end_before_one_that_is_cut_short() {
+        let mut bytes = Vec::new();
+        for content in ["xy", "", "z"] {
+            put_frame(&mut bytes, content.as_bytes());
+        }
+        assert_eq!(bytes, b"\x02xy\x00\x01z");
+        assert!(frames(&bytes).eq(["xy", "", "z"].map(str::as_bytes)));
+        assert!(frames(&bytes[..5]).eq(["xy", ""].map(str::as_bytes)));
+    }
+}

@@ -118,3 +118,16 @@ impl fmt::Debug for Tag {
         self.0.fmt(f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_compared_up_to_the_first_colon() {
+        let tag = Tag::join("ab", "1:2");
+        assert!(tag.has_key_of(&Tag::join("ab", "")));
+        assert!(!tag.has_key_of(&Tag::join("a", "1:2")));
+        assert!(!tag.has_key_of(&Tag::join("abc", "1:2")));
+    }
+}

@@ -216,3 +216,98 @@ pub(crate) struct Page {
     /// The part of the span that has not been scanned yet.
     pub rest: Span,
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::BytesMut;
+    use jiff::Timestamp;
+    use smallvec::smallvec;
+
+    use super::*;
+    use crate::raw::{Event, Origin};
+
+    fn span(after: u64, until: u64) -> Span {
+        Span { after: Position(after), until: Position(until) }
+    }
+
+    /// Indexes hold these hashes. If this fails, mend the code and leave the expected values alone.
+    #[test]
+    fn the_hashes_are_pinned() {
+        assert_eq!(Term::tag(b"shop:1"), Term(0x5adc403ee99341c1));
+        assert_eq!(Term::name("Sold"), Term(0xd6e225c9b19a39a));
+        assert_eq!(Term::correlation("order-7"), Term(0x13a98a51301cdc84));
+        assert_eq!(Term::backfilled(42, b"shop:1"), Term(0xb8d4fe80b82c839b));
+        assert_eq!(TypeHash::of("Sold", 3), TypeHash(0x5c6503));
+        assert_eq!(TypeHash::of("Sold", 259), TypeHash::of("Sold", 3));
+        assert_eq!(Term(0xff).digest(Position(2), TypeHash(0x0f)), 0x0200_00f0);
+        assert_eq!(Term::backfilled(42, b"shop:1").digest(Position(2), TypeHash(0x0f)), 0);
+    }
+
+    #[test]
+    fn a_filter_admits_any_version_or_just_one() {
+        let hashes = [TypeHash::of("Sold", 1), TypeHash::of("Sold", 2), TypeHash::of("Paid", 1)];
+        let admitted = |filter: TypeFilter| hashes.map(|hash| filter.admit(hash));
+        assert_eq!(admitted(TypeFilter::default()), [true, true, true]);
+        assert_eq!(admitted(TypeFilter::named(["Sold"].into_iter())), [true, true, false]);
+        assert_eq!(admitted(TypeFilter::exactly("Sold", 2)), [false, true, false]);
+    }
+
+    #[test]
+    fn only_clauses_that_differ_in_types_alone_are_joined() {
+        let mut clauses = Vec::new();
+        for (term, names) in [(1, &["A"][..]), (1, &["B"]), (2, &["A"]), (1, &[])] {
+            let kinds = TypeFilter::named(names.iter().copied());
+            Clause { terms: smallvec![Term(term)], kinds, span: Span::ALL }.join(&mut clauses);
+        }
+        assert!(clauses.iter().map(|clause| clause.kinds.wanted.len()).eq([2, 1, 0]));
+    }
+
+    /// Fills a page from a log of two appends, at positions 1 to 3 and 4 to 6.
+    fn fill(scan: Scan, candidates: &[u64], payload_bytes: usize) -> (Vec<u64>, Span) {
+        let events = vec![Event::new("Sold", vec![0; payload_bytes]); 3];
+        let mut log = Vec::new();
+        for after in [0, 3].map(Position) {
+            let time = Timestamp::UNIX_EPOCH;
+            log.extend(Stored::append(
+                &events,
+                after,
+                time,
+                &Origin::default(),
+                &mut BytesMut::new(),
+            ));
+        }
+        let page = scan.fill(|page| {
+            for position in candidates {
+                if !page.add(log[*position as usize - 1].clone()) {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        let page = page.unwrap();
+        (page.records.iter().map(|stored| stored.position.0).collect(), page.rest)
+    }
+
+    #[test]
+    fn a_page_that_does_not_fill_ends_the_scan() {
+        assert_eq!(fill(Scan::everything(span(0, 6)), &[2, 4], 0), (vec![2, 4], span(6, 6)));
+    }
+
+    #[test]
+    fn a_page_ends_at_its_limit_of_records_or_bytes() {
+        let scan = Scan::everything(span(0, 6));
+        assert_eq!(
+            fill(Scan { limit: 2, ..scan.clone() }, &[1, 2, 3], 0),
+            (vec![1, 2], span(2, 6))
+        );
+        assert_eq!(fill(scan, &[1, 2, 3], Scan::PAGE_BYTES / 2), (vec![1, 2], span(2, 6)));
+    }
+
+    #[test]
+    fn a_full_page_goes_on_to_the_end_of_its_append_but_only_forwards() {
+        let scan = Scan { limit: 1, whole_appends: true, ..Scan::everything(span(0, 6)) };
+        assert_eq!(fill(scan.clone(), &[1, 2, 3, 4], 0), (vec![1, 2, 3], span(3, 6)));
+        assert_eq!(fill(scan.clone(), &[1, 2, 5], 0), (vec![1, 2], span(3, 6)));
+        assert_eq!(fill(Scan { backwards: true, ..scan }, &[5, 4], 0), (vec![5], span(0, 4)));
+    }
+}
