@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::page::Responder;
 use crate::app::App;
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::raw::Position;
 
 #[derive(Deserialize)]
@@ -23,69 +23,70 @@ pub(super) struct ActionForm {
 }
 
 impl ActionForm {
-    fn unknown(&self) -> Error {
+    async fn apply_to_projection(&self, app: &App) -> Result<()> {
+        let projector = app.projector(&self.name)?;
+        match &*self.action {
+            "rebuild" => projector.rebuild().await,
+            "retry" => projector.retry().await,
+            "skip" => projector.skip(self.position()?).await,
+            _ => Err(self.unknown_action()),
+        }
+    }
+
+    async fn apply_to_group(&self, app: &App) -> Result<()> {
+        let group = app.group(&self.name)?;
+        match &*self.action {
+            "replay" => group.replay(self.event.parse()?).await,
+            "discard" => group.discard(self.event.parse()?).await,
+            "replay-all" => group.replay_all().await,
+            _ => Err(self.unknown_action()),
+        }
+    }
+
+    fn position(&self) -> Result<Position> {
+        let position = self.event.parse().map(Position);
+        position.map_err(|_| Error::Invalid("give the position to skip".into()))
+    }
+
+    fn unknown_action(&self) -> Error {
         Error::Invalid(format!("there is no action {:?}", self.action))
     }
 }
 
 pub(super) async fn projection(
-    frame: Responder,
+    responder: Responder,
     State(app): State<App>,
-    Form(order): Form<ActionForm>,
+    Form(form): Form<ActionForm>,
 ) -> Response {
-    let act = async {
-        let projector = app.projector(&order.name)?;
-        match &*order.action {
-            "rebuild" => projector.rebuild().await,
-            "retry" => projector.retry().await,
-            "skip" => {
-                projector
-                    .skip(Position(
-                        order
-                            .event
-                            .parse()
-                            .map_err(|_| Error::Invalid("give the position to skip".into()))?,
-                    ))
-                    .await
-            }
-            _ => Err(order.unknown()),
-        }
-    };
-    frame.done(act.await, "/projections")
+    let result = form.apply_to_projection(&app).await;
+    responder.done(result, "/projections")
 }
 
 pub(super) async fn group(
-    frame: Responder,
+    responder: Responder,
     State(app): State<App>,
-    Form(order): Form<ActionForm>,
+    Form(form): Form<ActionForm>,
 ) -> Response {
-    let act = async {
-        let group = app.group(&order.name)?;
-        match &*order.action {
-            "replay" => group.replay(order.event.parse()?).await,
-            "discard" => group.discard(order.event.parse()?).await,
-            "replay-all" => group.replay_all().await,
-            _ => Err(order.unknown()),
-        }
-    };
-    let query = serde_urlencoded::to_string([("group", &order.name)]).unwrap_or_default();
-    frame.done(act.await, &format!("/parked?{query}"))
+    let result = form.apply_to_group(&app).await;
+    let query = serde_urlencoded::to_string([("group", &form.name)]).unwrap_or_default();
+    responder.done(result, &format!("/parked?{query}"))
 }
 
-/// A later failure can only cut the download short, and an import refuses such a file.
-pub(super) async fn backup(frame: Responder, State(app): State<App>) -> Response {
+/// Streams a backup. The first chunk is awaited before the headers are sent, so that an early
+/// failure gets an error page. A later one can only cut the download short, and an import refuses
+/// such a file.
+pub(super) async fn backup(responder: Responder, State(app): State<App>) -> Response {
     let mut bytes = app.inspector().backup();
     let first = match bytes.try_next().await {
         Ok(first) => first,
-        Err(error) => return frame.failure(&error),
+        Err(error) => return responder.failure(&error),
     };
-    let name = format!(
-        "attachment; filename=\"{}.bailiwick\"",
-        jiff::Timestamp::now().strftime("%Y-%m-%dT%H%M%SZ")
-    );
+    let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H%M%SZ");
+    let disposition = format!("attachment; filename=\"{now}.bailiwick\"");
     let headers = [
         (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
-        (header::CONTENT_DISPOSITION, name),
+        (header::CONTENT_DISPOSITION, disposition),
     ];
-    (headers, Body::from_stream(stream::iter(first.map(Ok)).chain(bytes))).into_response()
+    let body = Body::from_stream(stream::iter(first.map(Ok)).chain(bytes));
+    (headers, body).into_response()
 }

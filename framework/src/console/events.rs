@@ -13,11 +13,14 @@ use crate::error::{Error, Result};
 use crate::ops::Filter;
 use crate::raw::Position;
 
-const PAGE: usize = 50;
-/// The page shows this much of a payload. The JSON has it all.
+/// More events on a page save clicks, but make each page slower to read and to send.
+const EVENTS_PER_PAGE: usize = 50;
+/// A payload is cut after this much, so that large events keep the page small. The JSON has it all.
 const SHOWN_BYTES: usize = 4000;
+/// A payload whose indented JSON is shorter than this is put on one line, to keep its row low.
+const ONE_LINE_BYTES: usize = 400;
 
-/// The search form. A field that is empty is not given.
+/// The search form. Browsers send every field, so an empty one means that it does not filter.
 #[derive(Default, Clone, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Form {
@@ -32,28 +35,43 @@ pub(super) struct Form {
 
 impl Form {
     fn filter(&self) -> Result<Filter> {
-        fn given<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
-            (!text.is_empty()).then(|| parse(text)).transpose()
-        }
-        let position = |text: &str| {
-            text.trim()
-                .parse()
-                .map(Position)
-                .map_err(|_| Error::Invalid(format!("{text:?} is not a position")))
-        };
-        let text = |text: &str| Ok(text.to_owned());
-        Ok(Filter {
-            types: given(&self.r#type, text)?.into_iter().collect(),
-            tags: given(&self.tag, str::parse)?.into_iter().collect(),
-            correlation_id: given(&self.correlation, text)?,
-            from: given(&self.from, position)?,
-            to: given(&self.to, position)?,
-            since: given(&self.since, Filter::time)?,
-            before: given(&self.before, Filter::time)?,
+        let mut filter = Filter {
+            tags: Vec::from_iter(parse_field(&self.tag, str::parse)?),
+            from: parse_field(&self.from, parse_position)?,
+            to: parse_field(&self.to, parse_position)?,
+            since: parse_field(&self.since, Filter::time)?,
+            before: parse_field(&self.before, Filter::time)?,
             backwards: true,
-            limit: Some(PAGE + 1),
-        })
+            // The extra event shows whether there is another page, and where it starts.
+            limit: Some(EVENTS_PER_PAGE + 1),
+            ..Filter::default()
+        };
+        if !self.r#type.is_empty() {
+            filter.types.push(self.r#type.clone());
+        }
+        if !self.correlation.is_empty() {
+            filter.correlation_id = Some(self.correlation.clone());
+        }
+        Ok(filter)
     }
+
+    /// The query string of the same search, up to the position `to`.
+    fn query_up_to(&self, to: u64) -> askama::Result<String> {
+        let form = Self { to: to.to_string(), ..self.clone() };
+        serde_urlencoded::to_string(form).map_err(askama::Error::custom)
+    }
+}
+
+fn parse_field<T>(text: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Option<T>> {
+    if text.is_empty() {
+        return Ok(None);
+    }
+    parse(text).map(Some)
+}
+
+fn parse_position(text: &str) -> Result<Position> {
+    let position = text.trim().parse().map(Position);
+    position.map_err(|_| Error::Invalid(format!("{text:?} is not a position")))
 }
 
 #[derive(Serialize)]
@@ -82,13 +100,9 @@ struct EventRow {
 impl EventRow {
     fn data(&self) -> String {
         let text = format!("{:#}", self.data);
-        // Short values read best on one line.
-        let text = if text.len() < 400 {
+        if text.len() < ONE_LINE_BYTES {
             text.lines().map(str::trim_start).collect::<Vec<_>>().join(" ")
-        } else {
-            text
-        };
-        if text.len() > SHOWN_BYTES {
+        } else if text.len() > SHOWN_BYTES {
             format!("{}…", &text[..text.floor_char_boundary(SHOWN_BYTES)])
         } else {
             text
@@ -99,7 +113,7 @@ impl EventRow {
 #[derive(Template)]
 #[template(path = "events.html")]
 struct EventsPage<'a> {
-    frame: &'a Responder,
+    responder: &'a Responder,
     form: &'a Form,
     head: Position,
     rows: Vec<EventRow>,
@@ -109,31 +123,26 @@ struct EventsPage<'a> {
 
 async fn find(app: &App, form: &Form) -> Result<FoundEvents> {
     let mut events: Vec<Value> = app.inspector().events(form.filter()?).try_collect().await?;
-    let older =
-        events.drain(PAGE.min(events.len())..).next().and_then(|next| next["position"].as_u64());
-    Ok(FoundEvents { head: app.store().head().await?.position, events, older })
+    let older = events.get(EVENTS_PER_PAGE).and_then(|next| next["position"].as_u64());
+    events.truncate(EVENTS_PER_PAGE);
+    let head = app.store().head().await?.position;
+    Ok(FoundEvents { head, events, older })
+}
+
+fn render(responder: &Responder, form: &Form, found: FoundEvents) -> askama::Result<String> {
+    let mut rows = Vec::new();
+    for event in found.events {
+        rows.push(serde_json::from_value(event).map_err(askama::Error::custom)?);
+    }
+    let older = found.older.map(|to| form.query_up_to(to)).transpose()?;
+    EventsPage { responder, form, head: found.head, rows, older }.render()
 }
 
 pub(super) async fn page(
-    frame: Responder,
+    responder: Responder,
     State(app): State<App>,
     Query(form): Query<Form>,
 ) -> Response {
-    frame.show(find(&app, &form).await, |FoundEvents { head, events, older }| {
-        let rows = events
-            .into_iter()
-            .map(serde_json::from_value)
-            .collect::<Result<_, _>>()
-            .map_err(askama::Error::custom)?;
-        let older = older
-            .map(|to| serde_urlencoded::to_string(Form { to: to.to_string(), ..form.clone() }));
-        EventsPage {
-            frame: &frame,
-            form: &form,
-            head,
-            rows,
-            older: older.transpose().map_err(askama::Error::custom)?,
-        }
-        .render()
-    })
+    let found = find(&app, &form).await;
+    responder.show(found, |found| render(&responder, &form, found))
 }

@@ -14,22 +14,28 @@ use subtle::ConstantTimeEq;
 
 use crate::error::{Error, Result};
 
+/// Pages show stored text, so the browser may load and run only what the console itself serves.
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+/// A shorter token could be guessed, since nothing limits the rate of tries.
+const MIN_TOKEN_BYTES: usize = 16;
 
 /// How the console is guarded.
 #[derive(Clone)]
 pub struct Access(Option<Arc<str>>);
 
 impl Access {
-    /// Requires this token, as a bearer token or as the password of a browser's login, with any user
-    /// name. Serve it over HTTPS, or on loopback.
+    /// Requires this token, as a bearer token or as the password of a browser's login, with any
+    /// user name. Serve it over HTTPS, or on loopback.
     ///
     /// # Errors
     ///
     /// The token is shorter than 16 bytes, and so could be guessed.
     pub fn token(token: &str) -> Result<Self> {
-        if token.len() < 16 {
-            return Err(Error::Program("the console's token needs at least 16 bytes".into()));
+        if token.len() < MIN_TOKEN_BYTES {
+            return Err(Error::Program(format!(
+                "the console's token needs at least {MIN_TOKEN_BYTES} bytes"
+            )));
         }
         Ok(Self(Some(token.into())))
     }
@@ -41,11 +47,12 @@ impl Access {
 
     fn admits(&self, headers: &HeaderMap) -> bool {
         let Some(token) = &self.0 else { return true };
+        // The comparison takes constant time, so that timing does not give the token away.
         let is_token = |given: &str| bool::from(given.as_bytes().ct_eq(token.as_bytes()));
-        headers.typed_get::<Authorization<Bearer>>().is_some_and(|given| is_token(given.token()))
-            || headers
-                .typed_get::<Authorization<Basic>>()
-                .is_some_and(|given| is_token(given.password()))
+        let bearer = headers.typed_get::<Authorization<Bearer>>();
+        let basic = headers.typed_get::<Authorization<Basic>>();
+        bearer.is_some_and(|given| is_token(given.token()))
+            || basic.is_some_and(|given| is_token(given.password()))
     }
 }
 
@@ -55,17 +62,18 @@ impl fmt::Debug for Access {
     }
 }
 
-/// A browser says where a write comes from. Other clients say nothing, and hold no login to misuse.
+/// Whether another site has made a browser send this request. Browsers name the source in
+/// `Sec-Fetch-Site` or `Origin`. A request with neither comes from some other client, which has no
+/// saved login that a site could misuse.
 fn is_cross_site(headers: &HeaderMap) -> bool {
     let text =
         |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
-    match (text("sec-fetch-site"), text("origin")) {
-        (Some(site), _) => site != "same-origin",
-        (None, Some(origin)) => {
-            origin.split_once("://").is_none_or(|(_, host)| Some(host) != text("host"))
-        }
-        (None, None) => false,
+    if let Some(site) = text("sec-fetch-site") {
+        return site != "same-origin";
     }
+    let Some(origin) = text("origin") else { return false };
+    let Some((_scheme, host)) = origin.split_once("://") else { return true };
+    Some(host) != text("host")
 }
 
 pub(super) async fn guard(State(access): State<Access>, request: Request, next: Next) -> Response {

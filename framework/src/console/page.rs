@@ -11,7 +11,7 @@ use axum::response::{Html, IntoResponse, Redirect, Response};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// How a request is to be answered.
 pub(super) struct Responder {
@@ -24,26 +24,33 @@ impl<S: Send + Sync> FromRequestParts<S> for Responder {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Infallible> {
-        let nested = NestedPath::from_request_parts(parts, state).await;
-        let accept = parts.headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
-        let first = accept.and_then(|accept| accept.split([',', ';']).next());
-        let accepts_json =
-            first.is_some_and(|first| first.trim().eq_ignore_ascii_case("application/json"));
-        let query: Vec<(String, String)> =
-            serde_urlencoded::from_str(parts.uri.query().unwrap_or_default()).unwrap_or_default();
-        Ok(Self {
-            base: nested
-                .map(|path| path.as_str().trim_end_matches('/').to_owned())
-                .unwrap_or_default(),
-            wants_json: accepts_json || query.contains(&("format".into(), "json".into())),
-        })
+        let base = match NestedPath::from_request_parts(parts, state).await {
+            Ok(path) => path.as_str().trim_end_matches('/').to_owned(),
+            // The router is not nested.
+            Err(_) => String::new(),
+        };
+        Ok(Self { base, wants_json: accepts_json(parts) || query_asks_for_json(parts) })
     }
+}
+
+/// Whether JSON is the first media type in the `Accept` header.
+fn accepts_json(parts: &Parts) -> bool {
+    let Some(accept) = parts.headers.get(header::ACCEPT) else { return false };
+    let accept = accept.to_str().unwrap_or_default();
+    let first = accept.split([',', ';']).next().unwrap_or_default();
+    first.trim().eq_ignore_ascii_case("application/json")
+}
+
+fn query_asks_for_json(parts: &Parts) -> bool {
+    let query = parts.uri.query().unwrap_or_default();
+    let pairs: Vec<(String, String)> = serde_urlencoded::from_str(query).unwrap_or_default();
+    pairs.iter().any(|(name, value)| name == "format" && value == "json")
 }
 
 #[derive(Template)]
 #[template(path = "error.html")]
 struct ErrorPage<'a> {
-    frame: &'a Responder,
+    responder: &'a Responder,
     message: String,
 }
 
@@ -53,6 +60,7 @@ impl Responder {
         if self.base.is_empty() { "/" } else { &self.base }
     }
 
+    /// Answers with `data` as JSON, or with the page that `render` makes of it.
     pub fn show<T: Serialize>(
         &self,
         data: Result<T>,
@@ -75,21 +83,50 @@ impl Responder {
     }
 
     pub fn failure(&self, error: &Error) -> Response {
-        let is_callers = matches!(error, Error::Invalid(_) | Error::Limit { .. });
-        let status =
-            if is_callers { StatusCode::BAD_REQUEST } else { StatusCode::INTERNAL_SERVER_ERROR };
         let message = error.to_string();
         let body = if self.wants_json {
             Json(json!({ "error": message })).into_response()
         } else {
-            html(ErrorPage { frame: self, message }.render())
+            html(ErrorPage { responder: self, message }.render())
         };
-        (status, body).into_response()
+        (status_of(error), body).into_response()
+    }
+}
+
+fn status_of(error: &Error) -> StatusCode {
+    match error.kind() {
+        ErrorKind::Input => StatusCode::BAD_REQUEST,
+        ErrorKind::Transient => StatusCode::SERVICE_UNAVAILABLE,
+        ErrorKind::Program | ErrorKind::Damaged => StatusCode::INTERNAL_SERVER_ERROR,
     }
 }
 
 fn html(page: askama::Result<String>) -> Response {
-    page.map(Html)
-        .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
-        .into_response()
+    match page {
+        Ok(page) => Html(page).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_status_of_a_failure_follows_its_kind() {
+        let cases = [
+            (Error::Invalid("no such action".into()), 400),
+            (Error::KeyReused, 400),
+            (Error::Closed, 503),
+            (Error::store("the disk is full"), 503),
+            (Error::Panicked("in a fold".into()), 500),
+            (Error::Damaged("a record is missing".into()), 500),
+        ];
+        for wants_json in [false, true] {
+            let responder = Responder { base: String::new(), wants_json };
+            for (error, status) in &cases {
+                assert_eq!(responder.failure(error).status(), *status, "{error}");
+            }
+        }
+    }
 }

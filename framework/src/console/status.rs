@@ -9,18 +9,24 @@ use super::page::Responder;
 use crate::app::{App, SAMPLE_PERIOD, SAMPLES};
 use crate::ops::{EventTypeInfo, Parked, Status};
 
+/// More parked events on a page save clicks, but make each page slower to read and to send.
 const PARKED_PAGE: usize = 100;
+
+/// The y coordinate of a lag of zero. It leaves a margin of 1 at the bottom of the plot.
+const PLOT_BASELINE: f64 = 29.0;
+/// How far the peak rises above the baseline. It leaves a margin of 1 at the top.
+const PLOT_RISE: f64 = 28.0;
 
 #[derive(Template)]
 #[template(path = "types.html")]
 struct TypesPage<'a> {
-    frame: &'a Responder,
+    responder: &'a Responder,
     types: Vec<EventTypeInfo>,
 }
 
-pub(super) async fn types(frame: Responder, State(app): State<App>) -> Response {
-    frame.show(app.inspector().event_types().await, |types| {
-        TypesPage { frame: &frame, types }.render()
+pub(super) async fn types(responder: Responder, State(app): State<App>) -> Response {
+    responder.show(app.inspector().event_types().await, |types| {
+        TypesPage { responder: &responder, types }.render()
     })
 }
 
@@ -32,13 +38,13 @@ struct Plot {
 
 #[derive(Template)]
 #[template(path = "projections.html")]
-struct Projections<'a> {
-    frame: &'a Responder,
+struct ProjectionsPage<'a> {
+    responder: &'a Responder,
     app: &'a App,
     status: Status,
 }
 
-impl Projections<'_> {
+impl ProjectionsPage<'_> {
     fn plot(&self, name: &str, lag: &u64) -> Plot {
         let samples = self.app.monitor().samples.lock();
         let earlier = samples.iter().filter_map(|status| {
@@ -46,9 +52,12 @@ impl Projections<'_> {
         });
         let lags: Vec<_> = earlier.map(|projection| projection.lag).chain([*lag]).collect();
         let peak = lags.iter().copied().max().unwrap_or(0);
+        // The present is at the right edge, so a short history starts part of the way across.
         let start = SAMPLES + 1 - lags.len();
         let point = |(index, lag): (usize, &u64)| {
-            format!("{},{:.1} ", start + index, 29.0 - 28.0 * *lag as f64 / peak.max(1) as f64)
+            let x = start + index;
+            let y = PLOT_BASELINE - PLOT_RISE * *lag as f64 / peak.max(1) as f64;
+            format!("{x},{y:.1} ")
         };
         let seconds = SAMPLE_PERIOD.as_secs() * (lags.len() as u64 - 1);
         Plot {
@@ -58,26 +67,28 @@ impl Projections<'_> {
     }
 }
 
-pub(super) async fn projections(frame: Responder, State(app): State<App>) -> Response {
-    frame.show(app.status().await, |status| {
-        Projections { frame: &frame, app: &app, status }.render()
+pub(super) async fn projections(responder: Responder, State(app): State<App>) -> Response {
+    responder.show(app.status().await, |status| {
+        ProjectionsPage { responder: &responder, app: &app, status }.render()
     })
 }
 
 #[derive(Template)]
 #[template(path = "groups.html")]
-struct Groups<'a> {
-    frame: &'a Responder,
+struct GroupsPage<'a> {
+    responder: &'a Responder,
     app: &'a App,
     status: Status,
 }
 
-pub(super) async fn groups(frame: Responder, State(app): State<App>) -> Response {
-    frame.show(app.status().await, |status| Groups { frame: &frame, app: &app, status }.render())
+pub(super) async fn groups(responder: Responder, State(app): State<App>) -> Response {
+    responder.show(app.status().await, |status| {
+        GroupsPage { responder: &responder, app: &app, status }.render()
+    })
 }
 
 #[derive(Deserialize)]
-pub(super) struct Which {
+pub(super) struct ParkedQuery {
     group: String,
     above: Option<String>,
 }
@@ -85,18 +96,22 @@ pub(super) struct Which {
 #[derive(Template)]
 #[template(path = "parked.html")]
 struct ParkedPage<'a> {
-    frame: &'a Responder,
+    responder: &'a Responder,
     group: &'a str,
     parked: Vec<Parked>,
 }
 
 pub(super) async fn parked(
-    frame: Responder,
+    responder: Responder,
     State(app): State<App>,
-    Query(Which { group, above }): Query<Which>,
+    Query(ParkedQuery { group, above }): Query<ParkedQuery>,
 ) -> Response {
     let list = async {
-        app.group(&group)?.parked(above.as_deref().map(str::parse).transpose()?, PARKED_PAGE).await
+        let control = app.group(&group)?;
+        let above = above.as_deref().map(str::parse).transpose()?;
+        control.parked(above, PARKED_PAGE).await
     };
-    frame.show(list.await, |parked| ParkedPage { frame: &frame, group: &group, parked }.render())
+    responder.show(list.await, |parked| {
+        ParkedPage { responder: &responder, group: &group, parked }.render()
+    })
 }

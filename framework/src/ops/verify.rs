@@ -1,31 +1,42 @@
-//! Checking a whole store.
+//! Checking a whole store, while appends may go on.
+//!
+//! The log is read once, up to the head at the start. The index is not looked up record by record:
+//! the checksums of the postings that the log calls for are summed, and compared with the index's
+//! own sum.
 
 use futures_util::TryStreamExt;
 
 use super::{Inspector, Status};
 use crate::error::{Error, Result};
 use crate::evolution::Catalogue;
-use crate::raw::{self, Head, Position, Query, Span, Stored};
+use crate::raw::{self, Head, Position, Query, Record, Span, Stored};
 use crate::store::{Range, Space, Term, TypeHash};
 
-/// Checks that records, given in order from the first, make up a log.
+/// Checks that records, given in order from the first, make up a log: positions have no gaps,
+/// appends are whole, and the recorded time is the same within an append and rises between them.
 pub(super) struct Continuity {
+    /// The last record that has been accepted.
     pub head: Head,
-    /// The first and the last position of the current append.
-    append: (Position, Position),
+    /// The first position of that record's append.
+    append_start: Position,
+    /// The last position of that record's append.
+    append_end: Position,
 }
 
 impl Continuity {
     pub fn new() -> Self {
-        Self { head: Head::EMPTY, append: (Position::ZERO, Position::ZERO) }
+        Self { head: Head::EMPTY, append_start: Position::ZERO, append_end: Position::ZERO }
     }
 
     pub fn next(&mut self, stored: &Stored) -> Result<()> {
         let head = stored.head()?;
-        let append = (stored.append_start()?, stored.append_end()?);
-        let is_in_order = match self.head.position == self.append.1 {
-            true => append.0 == head.position && head.time > self.head.time,
-            false => append == self.append && head.time == self.head.time,
+        let append_start = stored.append_start()?;
+        let append_end = stored.append_end()?;
+        let is_in_order = if self.is_between_appends() {
+            append_start == head.position && head.time > self.head.time
+        } else {
+            let is_same_append = append_start == self.append_start && append_end == self.append_end;
+            is_same_append && head.time == self.head.time
         };
         if !is_in_order || head.position != self.head.position.next() {
             return Err(Error::Damaged(format!(
@@ -33,19 +44,23 @@ impl Continuity {
                 head.position
             )));
         }
-        self.head = head;
-        self.append = append;
+        *self = Self { head, append_start, append_end };
         Ok(())
     }
 
+    /// Requires the records so far to end with a whole append, and returns the last position.
     pub fn finish(&self) -> Result<Position> {
-        let cut = || {
-            Error::Damaged(format!(
-                "the log ends inside an append, at position {}",
-                self.head.position
-            ))
-        };
-        (self.head.position == self.append.1).then_some(self.head.position).ok_or_else(cut)
+        let position = self.head.position;
+        if !self.is_between_appends() {
+            return Err(Error::Damaged(format!(
+                "the log ends inside an append, at position {position}"
+            )));
+        }
+        Ok(position)
+    }
+
+    fn is_between_appends(&self) -> bool {
+        self.head.position == self.append_end
     }
 }
 
@@ -66,60 +81,79 @@ impl Inspector {
         let store = &self.log.store;
         self.log.refuse_if_importing().await?;
         // Cursors are read before the head, so appends meanwhile cannot put them past it.
-        let Status { projections, handlers, groups, .. } = self.status().await?;
+        let status = self.status().await?;
         let head = self.log.head().await?;
-        let cursors = projections
-            .iter()
-            .map(|it| (&it.name, it.position.max(it.rebuilding.unwrap_or_default())));
-        let mut cursors = cursors
-            .chain(handlers.iter().map(|it| (&it.name, it.position)))
-            .chain(groups.iter().map(|it| (&it.name, it.position)));
-        if let Some((name, position)) = cursors.find(|(_, position)| *position > head) {
-            return Err(Error::Damaged(format!(
-                "`{name}` is at position {position}, past the head, {head}"
-            )));
-        }
+        check_cursors(&status, head)?;
 
+        // The catalogue is read after the head, so that it has the shape of every event up to
+        // there.
         let catalogue = Catalogue::load(&**store).await?;
         let mut continuity = Continuity::new();
-        let mut postings = 0;
+        let mut expected_digest = 0;
         let mut reader = self.log.reader(&Query::all(), Span::up_to(head));
         while let Some(page) = reader.next().await? {
             for stored in &page {
                 continuity.next(stored)?;
                 let record = stored.record()?;
-                let unreadable =
-                    |problem: String| Error::Unreadable { position: stored.position, problem };
-                let entry = catalogue
-                    .get(&record.name(), record.version)
-                    .ok_or_else(|| unreadable("its type is not in the catalogue".into()))?;
-                if record.version != raw::Event::UNTYPED {
-                    entry
-                        .shape
-                        .check(record.payload)
-                        .map_err(|cause| unreadable(cause.to_string()))?;
-                }
-                let kind = TypeHash::of(record.name, record.version);
-                postings += Term::all_of(&record)
-                    .map(|term| term.digest(stored.position, kind))
-                    .sum::<i128>();
+                check_payload(&catalogue, &record, stored.position)?;
+                expected_digest += postings_digest(&record, stored.position);
             }
             progress(continuity.head.position, head);
         }
         continuity.finish()?;
-        if store.index_digest(head).await? != postings {
+        if store.index_digest(head).await? != expected_digest {
             return Err(Error::Damaged(
                 "the index does not agree with the log; `bailiwick reindex` rebuilds it".into(),
             ));
         }
-        // Reading is what checks the state's checksums.
-        store
-            .dump(Range::spaces(Space::Catalogue, Space::Importing))
-            .await?
-            .try_for_each(async |_| Ok(()))
-            .await?;
+
+        // The store verifies checksums as it reads, so reading the keyed state through checks it.
+        let mut state = store.dump(Range::spaces(Space::Catalogue, Space::Importing)).await?;
+        while state.try_next().await?.is_some() {}
         Ok(head)
     }
+}
+
+/// Requires that no projection, handler or group is past the head.
+fn check_cursors(status: &Status, head: Position) -> Result<()> {
+    let check = |name: &str, position: Position| {
+        if position > head {
+            return Err(Error::Damaged(format!(
+                "`{name}` is at position {position}, past the head, {head}"
+            )));
+        }
+        Ok(())
+    };
+    for projection in &status.projections {
+        let rebuilt = projection.rebuilding.unwrap_or_default();
+        check(&projection.name, projection.position.max(rebuilt))?;
+    }
+    for handler in &status.handlers {
+        check(&handler.name, handler.position)?;
+    }
+    for group in &status.groups {
+        check(&group.name, group.position)?;
+    }
+    Ok(())
+}
+
+/// Requires that a record's type is catalogued and, unless it is raw, that its payload fits the
+/// shape.
+fn check_payload(catalogue: &Catalogue, record: &Record<'_>, position: Position) -> Result<()> {
+    let unreadable = |problem: String| Error::Unreadable { position, problem };
+    let Some(entry) = catalogue.get(&record.name(), record.version) else {
+        return Err(unreadable("its type is not in the catalogue".into()));
+    };
+    if record.version == raw::Event::UNTYPED {
+        return Ok(());
+    }
+    entry.shape.check(record.payload).map_err(|cause| unreadable(cause.to_string()))
+}
+
+/// What a record's postings must add to the index's digest.
+fn postings_digest(record: &Record<'_>, position: Position) -> i128 {
+    let type_hash = TypeHash::of(record.name, record.version);
+    Term::all_of(record).map(|term| term.digest(position, type_hash)).sum()
 }
 
 #[cfg(test)]

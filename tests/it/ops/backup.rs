@@ -1,7 +1,7 @@
 //! A backup holds all that cannot be derived, and a bad one is refused.
 
-use std::fs;
 use std::path::Path;
+use std::{fs, io};
 
 use bailiwick::ops::{self, Filter, Inspector};
 use bailiwick::testing::TestClock;
@@ -128,6 +128,47 @@ async fn a_cut_or_damaged_backup_is_refused_and_leaves_no_store() {
             "{refused:?}"
         );
     }
+}
+
+#[track_caller]
+fn assert_file_error(error: &Error, file: &Path, cause: io::ErrorKind) {
+    assert!(matches!(error, Error::File { path, .. } if path == file), "{error}");
+    assert_eq!(error.kind(), ErrorKind::Input);
+    let source = std::error::Error::source(error).unwrap();
+    assert_eq!(source.downcast_ref::<io::Error>().unwrap().kind(), cause);
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_read_gives_its_io_error_and_leaves_no_store() {
+    let files = TempDir::new().unwrap();
+    let target = files.path().join("store");
+    let missing = files.path().join("missing");
+    let error = ops::import(&target, &missing, |_, _| {}).await.unwrap_err();
+    assert_file_error(&error, &missing, io::ErrorKind::NotFound);
+    if cfg!(unix) {
+        // A directory can be opened, and fails only when it is read.
+        let error = ops::import(&target, files.path(), |_, _| {}).await.unwrap_err();
+        assert_file_error(&error, files.path(), io::ErrorKind::IsADirectory);
+    }
+    assert!(!target.exists());
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_written_gives_its_io_error_and_leaves_nothing_behind() {
+    let app = bank().temporary().await.unwrap();
+    let files = TempDir::new().unwrap();
+    let orphan = files.path().join("missing").join("backup");
+    let error = app.inspector().export(&orphan, |_, _| {}).await.unwrap_err();
+    assert_file_error(&error, &orphan, io::ErrorKind::NotFound);
+    if cfg!(unix) {
+        // The whole backup is written, and only the rename fails.
+        let directory = files.path().join("directory");
+        fs::create_dir(&directory).unwrap();
+        let error = app.inspector().export(&directory, |_, _| {}).await.unwrap_err();
+        assert_file_error(&error, &directory, io::ErrorKind::IsADirectory);
+        fs::remove_dir(&directory).unwrap();
+    }
+    assert_eq!(fs::read_dir(&files).unwrap().count(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,15 +1,21 @@
 //! Making a backup, while appends go on.
+//!
+//! The store is not locked. The backup is consistent because of the order in which its parts are
+//! read, and because all that belongs to events after its head is left out. A backup that fails
+//! never gets an end frame, so it cannot be taken for a whole one.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tempfile::NamedTempFile;
+use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::frames::{Chain, Frame};
+use super::QUEUED_FRAMES;
+use super::frames::{BackupEncoder, BackupFrame};
 use crate::decision::is_key_used_by;
 use crate::error::{Error, Result, joined};
 use crate::evolution::CatalogueEntry;
@@ -17,108 +23,140 @@ use crate::log::Log;
 use crate::ops::Inspector;
 use crate::projection::manifest_for_backup;
 use crate::raw::{Position, Query, Span};
-use crate::store::Reader;
-use crate::store::{Range, Space, StateKey};
+use crate::store::{self, Range, Reader, Space, StateKey};
 
-/// What a backup at `head` keeps of an entry of the state.
-fn kept((key, value): (StateKey, Bytes), head: Position) -> Result<Option<(StateKey, Bytes)>> {
-    let value = match key.0[0] {
-        space if space == Space::Catalogue as u8 => CatalogueEntry::from_bytes(&value)?
-            .witnesses
-            .first()
-            .is_none_or(|first| first.position <= head)
-            .then_some(value),
-        space if space == Space::Idempotency as u8 => {
-            is_key_used_by(&value, head)?.then_some(value)
-        }
-        space if space == Space::Projection as u8 => manifest_for_backup(&value)?,
-        _ => Some(value),
+/// What a backup at `head` keeps of a value of the keyed state, if anything.
+fn value_for_backup(key: &StateKey, value: Bytes, head: Position) -> Result<Option<Bytes>> {
+    let space = key.0[0];
+    if space == Space::Projection as u8 {
+        return manifest_for_backup(&value);
+    }
+    let is_kept = if space == Space::Catalogue as u8 {
+        // The first witness is the first event of its type.
+        let entry = CatalogueEntry::from_bytes(&value)?;
+        entry.witnesses.first().is_none_or(|first| first.position <= head)
+    } else if space == Space::Idempotency as u8 {
+        is_key_used_by(&value, head)?
+    } else {
+        true
     };
-    Ok(value.map(|value| (key, value)))
+    Ok(is_kept.then_some(value))
 }
 
-/// The head, and the frames of a backup at it.
-async fn frames(log: Arc<Log>) -> Result<(Position, BoxStream<'static, Result<Frame>>)> {
+fn state_frame(entries: Vec<(StateKey, Bytes)>, head: Position) -> Result<BackupFrame> {
+    let mut kept = Vec::new();
+    for (key, value) in entries {
+        if let Some(value) = value_for_backup(&key, value, head)? {
+            kept.push((key, value));
+        }
+    }
+    Ok(BackupFrame::State(kept))
+}
+
+async fn next_events_frame(mut reader: Reader) -> Result<Option<(BackupFrame, Reader)>> {
+    let page = reader.next().await?;
+    Ok(page.map(|records| (BackupFrame::Events(records), reader)))
+}
+
+/// The present head, and the frames of a backup at it.
+async fn frames(log: Arc<Log>) -> Result<(Position, BoxStream<'static, Result<BackupFrame>>)> {
     log.refuse_if_importing().await?;
-    // This order is what makes it consistent: no cursor is past the head, and every key and shape
-    // of the events up to the head is there. Those of later events are left out.
+    // Cursors are read before the head, so that none of them is past it.
     let cursors = log.store.dump(Range::spaces(Space::Handler, Space::Projection)).await?;
     let head = log.head().await?;
-    let facts = log.store.dump(Range::spaces(Space::Catalogue, Space::Idempotency)).await?;
-    let state = cursors.chain(facts).map(move |entries| {
-        entries?
-            .into_iter()
-            .filter_map(|entry| kept(entry, head).transpose())
-            .collect::<Result<_>>()
-            .map(Frame::State)
-    });
-    let next = async |mut reader: Reader| {
-        Ok(reader.next().await?.map(|page| (Frame::Events(page), reader)))
-    };
-    let events = stream::try_unfold(log.reader(&Query::all(), Span::up_to(head)), next);
-    Ok((
-        head,
-        stream::iter([Ok(Frame::Start(head))])
-            .chain(state)
-            .chain(events)
-            .chain(stream::iter([Ok(Frame::End)]))
-            .boxed(),
-    ))
+    // Shapes and idempotency keys are read after the head, so that every event up to it has its
+    // own.
+    let shapes_and_keys =
+        log.store.dump(Range::spaces(Space::Catalogue, Space::Idempotency)).await?;
+
+    let start = stream::iter([Ok(BackupFrame::Start(head))]);
+    let state = cursors.chain(shapes_and_keys).map(move |entries| state_frame(entries?, head));
+    let reader = log.reader(&Query::all(), Span::up_to(head));
+    let events = stream::try_unfold(reader, next_events_frame);
+    let end = stream::iter([Ok(BackupFrame::End)]);
+    Ok((head, start.chain(state).chain(events).chain(end).boxed()))
+}
+
+/// What an export sends to the thread that writes its file.
+enum ExportMessage {
+    Write(Bytes),
+    /// The backup is whole, and may take the file's place.
+    Finish,
+}
+
+/// Writes to a temporary file beside `path`, and renames it once the backup is whole.
+fn write_file(path: &Path, mut messages: mpsc::Receiver<ExportMessage>) -> io::Result<()> {
+    let directory = path.parent().unwrap_or(path);
+    let mut file = NamedTempFile::new_in(directory)?;
+    loop {
+        match messages.blocking_recv() {
+            Some(ExportMessage::Write(bytes)) => file.write_all(&bytes)?,
+            Some(ExportMessage::Finish) => break,
+            // The export has failed or been dropped. Returning deletes the temporary file.
+            None => return Err(io::ErrorKind::Interrupted.into()),
+        }
+    }
+    // The sync comes before the rename, or a crash could replace a good backup with half of one.
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    store::sync_directory(directory)
 }
 
 impl Inspector {
     /// A backup as a stream of bytes, consistent at the present head. Stop at its first error.
     pub fn backup(&self) -> BoxStream<'static, Result<Bytes>> {
-        let mut chain = Chain::default();
-        let frames =
-            stream::once(frames(self.log.clone())).map_ok(|(_, frames)| frames).try_flatten();
-        // After an error there must be no end frame, which would make the rest look whole.
-        let until_error = frames.scan(false, |has_failed, frame| {
-            std::future::ready((!std::mem::replace(has_failed, frame.is_err())).then_some(frame))
-        });
-        until_error.map_ok(move |frame| chain.write(&frame)).boxed()
+        let started = stream::once(frames(self.log.clone()));
+        let frames = started.map_ok(|(_head, frames)| frames).try_flatten().boxed();
+        // `try_unfold` stops at the first error. An end frame after it would make the rest look
+        // whole.
+        let chunks = stream::try_unfold(
+            (frames, BackupEncoder::default()),
+            |(mut frames, mut encoder)| async move {
+                let Some(frame) = frames.try_next().await? else { return Ok(None) };
+                let bytes = encoder.encode(&frame);
+                Ok(Some((bytes, (frames, encoder))))
+            },
+        );
+        chunks.boxed()
     }
 
     /// Writes a backup to a file, and returns the head that it is consistent at. The file appears,
     /// or is replaced, only once it is whole and durable. `progress` gets the position reached, and
     /// that head.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::File`] if the file cannot be written.
     pub async fn export(
         &self,
         file: impl AsRef<Path>,
         mut progress: impl FnMut(Position, Position) + Send,
     ) -> Result<Position> {
-        crate::store::check_path(file.as_ref(), "a file")?;
-        let path = std::path::absolute(file).map_err(Error::store)?;
+        let file = file.as_ref();
+        store::check_path(file, "a file")?;
+        // A bare file name has no parent to hold the temporary file, so the path is made absolute.
+        let path = std::path::absolute(file).map_err(|error| Error::file(file, error))?;
         let (head, mut frames) = frames(self.log.clone()).await?;
-        let (chunks, mut queued) = tokio::sync::mpsc::channel::<Option<Bytes>>(4);
+        let (sender, messages) = mpsc::channel(QUEUED_FRAMES);
         let writer = spawn_blocking(move || {
-            let mut write = || -> std::io::Result<()> {
-                let directory = path.parent().unwrap_or(&path);
-                let mut file = NamedTempFile::new_in(directory)?;
-                // Without the last word, `None`, the temporary file is deleted.
-                while let Some(chunk) =
-                    queued.blocking_recv().ok_or(std::io::ErrorKind::Interrupted)?
-                {
-                    file.write_all(&chunk)?;
-                }
-                file.as_file().sync_all()?;
-                file.persist(&path)?;
-                crate::store::sync_directory(directory)
-            };
-            write().map_err(|error| {
-                Error::Invalid(format!("cannot write {}: {error}", path.display()))
-            })
+            write_file(&path, messages).map_err(|error| Error::file(&path, error))
         });
-        let mut chain = Chain::default();
+
+        let mut encoder = BackupEncoder::default();
         while let Some(frame) = frames.try_next().await? {
-            if let Frame::Events(records) = &frame {
-                records.last().inspect(|last| progress(last.position, head));
+            if let BackupFrame::Events(records) = &frame
+                && let Some(last) = records.last()
+            {
+                progress(last.position, head);
             }
-            if chunks.send(Some(chain.write(&frame))).await.is_err() {
+            let bytes = encoder.encode(&frame);
+            if sender.send(ExportMessage::Write(bytes)).await.is_err() {
                 break;
             }
         }
-        let _ = chunks.send(None).await;
-        joined(writer.await).map(|()| head)
+        // A send fails only if the writer has failed, and joining it gives the reason.
+        let _ = sender.send(ExportMessage::Finish).await;
+        joined(writer.await)?;
+        Ok(head)
     }
 }

@@ -1,49 +1,81 @@
 //! Filling an empty store from a backup.
+//!
+//! The file is read twice: once to check all of it before the store is touched, and once to copy
+//! it. During the copy, the store holds a marker that names the backup. No app opens a store that
+//! has the marker, and only the same backup can resume the import, after the events that are
+//! already there.
 
 use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::frames::{Frame, Frames, refusal};
+use super::QUEUED_FRAMES;
+use super::frames::{BackupDecoder, BackupFrame, malformed};
 use crate::error::{Error, Result, joined};
 use crate::ops::verify::Continuity;
-use crate::raw::Position;
 use crate::raw::record::to_bytes;
-use crate::store::{self, Commit, Durable, Opening, Space, StateBatch, Store};
+use crate::raw::{Position, Stored};
+use crate::store::{self, Commit, Durable, Opening, Space, StateBatch, StateKey, Store};
 
-/// Reads and checks a whole backup, and hands on its frames. Returns its head and last checksum.
-fn read(path: &Path, mut each: impl FnMut(Frame) -> Result<()>) -> Result<(Position, u64)> {
-    let file =
-        File::open(path).map_err(|error| refusal(format_args!("{}: {error}", path.display())))?;
-    let mut frames = Frames::new(BufReader::new(file))?;
-    let mut continuity = Continuity::new();
-    let Frame::Start(head) = frames.next()? else { return Err(refusal("it has no start")) };
-    let is_allowed = |key: &[u8]| {
-        key.len() < 2048
-            && key.first().is_some_and(|space| {
-                (Space::Catalogue as u8..=Space::Projection as u8).contains(space)
-            })
+/// A key this long cannot come from a store, and is refused before a store has to cope with it.
+const KEY_BYTES_LIMIT: usize = 2048;
+
+/// Tells one backup from another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct BackupIdentity {
+    head: Position,
+    /// The checksum of the last frame, which depends on all the others.
+    checksum: u64,
+}
+
+impl BackupIdentity {
+    /// The stored value of the marker.
+    fn marker(self) -> Bytes {
+        to_bytes(&(self.head, self.checksum))
+    }
+}
+
+/// Reads and checks a whole backup, and passes each frame of state or events to `each`.
+fn read(path: &Path, mut each: impl FnMut(BackupFrame) -> Result<()>) -> Result<BackupIdentity> {
+    let file = File::open(path).map_err(|error| Error::file(path, error))?;
+    let mut decoder = BackupDecoder::new(BufReader::new(file), path)?;
+    let BackupFrame::Start(head) = decoder.next()? else {
+        return Err(malformed("it has no start"));
     };
+    let mut continuity = Continuity::new();
     loop {
-        let frame = frames.next()?;
+        let frame = decoder.next()?;
         match &frame {
-            Frame::Events(records) => records
-                .iter()
-                .try_for_each(|stored| continuity.next(stored))
-                .and(continuity.finish())
-                .map(drop)
-                .map_err(refusal)?,
-            Frame::State(entries) if entries.iter().all(|(key, _)| is_allowed(&key.0)) => {}
-            Frame::End if continuity.head.position == head => {
-                return Ok((head, frames.chain.checksum));
+            BackupFrame::Events(records) => {
+                check_appends(&mut continuity, records).map_err(malformed)?;
             }
-            _ => return Err(refusal("its parts do not fit together")),
+            BackupFrame::State(entries)
+                if entries.iter().all(|(key, _)| belongs_in_backup(key)) => {}
+            BackupFrame::End if continuity.head.position == head => {
+                return Ok(BackupIdentity { head, checksum: decoder.checksum() });
+            }
+            _ => return Err(malformed("its parts do not fit together")),
         }
         each(frame)?;
     }
+}
+
+/// Each frame becomes one commit, so it must continue the log and end with a whole append.
+fn check_appends(continuity: &mut Continuity, records: &[Stored]) -> Result<()> {
+    for stored in records {
+        continuity.next(stored)?;
+    }
+    continuity.finish()?;
+    Ok(())
+}
+
+fn belongs_in_backup(key: &StateKey) -> bool {
+    let spaces = Space::Catalogue as u8..=Space::Projection as u8;
+    key.0.len() < KEY_BYTES_LIMIT && key.0.first().is_some_and(|space| spaces.contains(space))
 }
 
 /// Fills a store that has no events, or is not there yet, from a backup, and returns its head.
@@ -51,6 +83,11 @@ fn read(path: &Path, mut each: impl FnMut(Frame) -> Result<()>) -> Result<(Posit
 ///
 /// The whole file is checked before the store is touched. If the import is then cut short, no app
 /// opens the store until the same import has been run again. Projections are rebuilt afterwards.
+///
+/// # Errors
+///
+/// [`Error::File`] if the file cannot be read, and [`Error::Invalid`] if it is not a whole backup
+/// or the store is not empty.
 pub async fn import(
     location: impl AsRef<Path>,
     file: impl AsRef<Path>,
@@ -63,7 +100,8 @@ pub async fn import(
     let store = store::open(location.as_ref(), Opening::Any).await?;
     let filled = fill(&*store, path, backup, progress).await;
     store.close().await;
-    filled.map(|()| backup.0)
+    filled?;
+    Ok(backup.head)
 }
 
 fn appended_to() -> Error {
@@ -73,79 +111,108 @@ fn appended_to() -> Error {
 async fn fill(
     store: &dyn Store,
     path: PathBuf,
-    backup: (Position, u64),
+    backup: BackupIdentity,
     mut progress: impl FnMut(Position, Position),
 ) -> Result<()> {
-    let marker = Space::Importing.key();
-    let identity = Some(to_bytes(&backup));
+    // The marker is set before any data, so that no app can open a store that is half filled.
+    let head = begin(store, backup).await?;
+    let (sender, frames) = mpsc::channel(QUEUED_FRAMES);
+    let reader = spawn_blocking(move || {
+        read(&path, |frame| sender.blocking_send(frame).map_err(|_| Error::Closed))
+    });
+    let head = copy_frames(store, frames, head, |reached| progress(reached, backup.head)).await?;
+
+    // A failed read also leaves the head short, so its error is looked for first.
+    let copied = joined(reader.await)?;
+    if head != backup.head {
+        return Err(appended_to());
+    }
+    if copied != backup {
+        return Err(malformed("it changed during the import"));
+    }
+    // The marker is removed last, once every commit is durable.
+    write_marker(store, None).await
+}
+
+/// Marks a store that is empty, or holds part of this same backup, and returns its head.
+async fn begin(store: &dyn Store, backup: BackupIdentity) -> Result<Position> {
     store.refuse_if_nodes_run().await?;
-    let mut head = store.head().await?.position;
-    match store.get_one(marker.clone()).await? {
+    let head = store.head().await?.position;
+    let marker = backup.marker();
+    match store.get_one(Space::Importing.key()).await? {
         None if head > Position::ZERO => {
             return Err(Error::Invalid(format!(
                 "the store already has {head} events; import into a new one"
             )));
         }
-        begun if begun.is_some() && begun != identity => {
+        Some(earlier) if earlier != marker => {
             return Err(Error::Invalid(
                 "the import of another backup into this store was cut short; import into a new one"
                     .into(),
             ));
         }
-        _ => {
-            store
-                .write(StateBatch {
-                    writes: vec![(marker.clone(), identity)],
-                    ..StateBatch::default()
-                })
-                .await?
-        }
-    };
-    let (sender, mut frames) = mpsc::channel(4);
-    let reader = spawn_blocking(move || {
-        read(&path, |frame| sender.blocking_send(frame).map_err(|_| Error::Closed))
-    });
-    let mut under_way = None::<Durable>;
+        _ => {}
+    }
+    write_marker(store, Some(marker)).await?;
+    Ok(head)
+}
+
+/// Sets the marker or, with `None`, removes it.
+async fn write_marker(store: &dyn Store, marker: Option<Bytes>) -> Result<()> {
+    let writes = vec![(Space::Importing.key(), marker)];
+    store.write(StateBatch { writes, ..StateBatch::default() }).await?;
+    Ok(())
+}
+
+/// Stores the frames, except for the events up to `head`, which an earlier try has stored. Returns
+/// the new head once it is durable.
+async fn copy_frames(
+    store: &dyn Store,
+    mut frames: mpsc::Receiver<BackupFrame>,
+    mut head: Position,
+    mut progress: impl FnMut(Position),
+) -> Result<Position> {
+    let mut in_flight: Option<Durable> = None;
     while let Some(frame) = frames.recv().await {
         match frame {
-            Frame::State(entries) => {
+            BackupFrame::State(entries) => {
                 let writes = entries.into_iter().map(|(key, value)| (key, Some(value))).collect();
                 store.write(StateBatch { writes, ..StateBatch::default() }).await?;
             }
-            Frame::Events(mut records) => {
-                // An app that has appended since an earlier try has written the last event.
-                if let Some(last) = records.iter().find(|stored| stored.position == head)
-                    && store.record(head).await?.bytes != last.bytes
-                {
-                    return Err(appended_to());
-                }
+            BackupFrame::Events(mut records) => {
+                check_last_stored(store, &records, head).await?;
                 records.retain(|stored| stored.position > head);
                 let turn = store.turn().await?;
                 if turn.head().position != head {
                     return Err(appended_to());
                 }
-                head = records.last().map_or(head, |last| last.position);
-                if let Some(before) =
-                    under_way.replace(turn.commit(Commit { records, ..Commit::default() }).await)
-                {
-                    before.await?;
+                if let Some(last) = records.last() {
+                    head = last.position;
                 }
-                progress(head, backup.0);
+                // This commit starts before the last one is awaited, so that the two overlap.
+                let durable = turn.commit(Commit { records, ..Commit::default() }).await;
+                if let Some(previous) = in_flight.replace(durable) {
+                    previous.await?;
+                }
+                progress(head);
             }
-            Frame::Start(_) | Frame::End => {}
+            BackupFrame::Start(_) | BackupFrame::End => {}
         }
     }
-    if let Some(last) = under_way {
+    if let Some(last) = in_flight {
         last.await?;
     }
-    if head != backup.0 {
-        return Err(joined(reader.await).err().unwrap_or_else(appended_to));
+    Ok(head)
+}
+
+/// If `records` include the position `head`, requires the store to have the same record there. Had
+/// an app appended since an earlier try, the store's last event would be the app's.
+async fn check_last_stored(store: &dyn Store, records: &[Stored], head: Position) -> Result<()> {
+    let Some(expected) = records.iter().find(|stored| stored.position == head) else {
+        return Ok(());
+    };
+    if store.record(head).await?.bytes != expected.bytes {
+        return Err(appended_to());
     }
-    if joined(reader.await)? != backup {
-        return Err(refusal("it changed during the import"));
-    }
-    store
-        .write(StateBatch { writes: vec![(marker, None)], ..StateBatch::default() })
-        .await
-        .map(drop)
+    Ok(())
 }
