@@ -1,4 +1,16 @@
 //! Keys as bytes that sort as the keys do.
+//!
+//! A projection's states are stored under these bytes, so the encoding must never change. A tuple's
+//! bytes begin with those of its first fields, which is what makes a [`Prefix`] work.
+//!
+//! - An integer is big-endian, with the sign bit flipped if it has one.
+//! - A string ends with a zero byte. Zeros and ones inside it are escaped.
+//! - The fields of a tuple or a struct follow each other with nothing between them.
+//! - A sequence has a one before each item and a zero at its end. An option is a zero, or a one and
+//!   its content.
+//! - A variant is its index as a `u32`, and then its content.
+//! - A [`Timestamp`] is its nanoseconds as an `i128`. It is recognised by [`type_name`], whose
+//!   output a compiler may change. The tests below would then fail.
 
 use std::any::type_name;
 use std::fmt::Display;
@@ -10,8 +22,26 @@ use crate::error::{Error, Result};
 use crate::event::shape::{Mismatch, compound};
 use crate::limit::Limit;
 
+/// Ends a string or a sequence. It is the lowest byte, so a value sorts before those that extend
+/// it.
+const END: u8 = 0;
+/// Comes before each item of a sequence.
+const ITEM: u8 = 1;
+/// Inside a string, a zero or a one is written as this byte and then its own value plus one.
+const ESCAPE: u8 = 1;
+
 /// The leading part of a key: the first fields of a tuple, or the start of a string.
-pub trait Prefix<Key>: Serialize {
+///
+/// The trait is sealed, because only these prefixes are sure to begin the key's stored bytes.
+///
+/// ```compile_fail,E0277
+/// #[derive(serde::Serialize)]
+/// struct Shop(String);
+/// struct ShopAndMonth(String, u8);
+///
+/// impl bailiwick::call::Prefix<ShopAndMonth> for Shop {}
+/// ```
+pub trait Prefix<Key>: Serialize + sealed::SealedPrefix<Key> {
     #[doc(hidden)]
     const IS_TEXT: bool = false;
 }
@@ -23,11 +53,22 @@ impl<A: Serialize, B> Prefix<(A, B)> for A {}
 impl<A: Serialize, B, C> Prefix<(A, B, C)> for A {}
 impl<A: Serialize, B: Serialize, C> Prefix<(A, B, C)> for (A, B) {}
 
+mod sealed {
+    /// It takes the key too. Otherwise the impls for any `A` would unseal every type.
+    pub trait SealedPrefix<Key> {}
+
+    impl SealedPrefix<String> for str {}
+    impl<A, B> SealedPrefix<(A, B)> for A {}
+    impl<A, B, C> SealedPrefix<(A, B, C)> for A {}
+    impl<A, B, C> SealedPrefix<(A, B, C)> for (A, B) {}
+}
+
 /// Replaces `out` with the key's bytes.
 #[inline]
 pub(crate) fn ordered<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Result<()> {
     out.clear();
-    // Comparing the empty key of a single state is very slow at an address that has no memory.
+    // A projection with a single state has an empty key. An unallocated `Vec` has a dangling
+    // pointer, and comparing even zero bytes at such an address is very slow.
     out.reserve(1);
     key.serialize(KeyWriter(out))
         .map_err(|cause| Error::Program(format!("a key cannot be stored: {cause}")))?;
@@ -57,12 +98,15 @@ impl<'a> KeyWriter<'a> {
 
 struct KeyFields<'a> {
     out: &'a mut Vec<u8>,
+    /// A sequence varies in length, and so needs markers. A tuple or a struct does not.
     is_sequence: bool,
 }
 
 impl KeyFields<'_> {
     fn field<T: Serialize + ?Sized>(&mut self, _: &str, value: &T) -> KeyResult {
-        self.out.extend(self.is_sequence.then_some(1));
+        if self.is_sequence {
+            self.out.push(ITEM);
+        }
         value.serialize(KeyWriter(self.out))
     }
 
@@ -71,7 +115,9 @@ impl KeyFields<'_> {
     }
 
     fn finish(self) -> KeyResult {
-        self.out.extend(self.is_sequence.then_some(0));
+        if self.is_sequence {
+            self.out.push(END);
+        }
         Ok(())
     }
 }
@@ -130,20 +176,23 @@ impl<'a> Serializer for KeyWriter<'a> {
         self.serialize_bytes(text.as_bytes())
     }
 
-    /// Ends with one zero, so zeros and ones inside are escaped.
     fn serialize_bytes(self, bytes: &[u8]) -> KeyResult {
         for &byte in bytes {
-            if byte <= 1 { self.0.extend([1, byte + 1]) } else { self.0.push(byte) }
+            if byte <= ESCAPE {
+                self.0.extend([ESCAPE, byte + 1]);
+            } else {
+                self.0.push(byte);
+            }
         }
-        self.bytes(&[0])
+        self.bytes(&[END])
     }
 
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> KeyResult {
         let text = value.to_string();
-        // As text, half a second past would sort before the full second.
+        // A timestamp's text does not sort by time: `00:00:00.5Z` comes before `00:00:00Z`.
         if type_name::<T>().trim_start_matches('&') == type_name::<Timestamp>() {
-            return self
-                .serialize_i128(text.parse::<Timestamp>().map_err(Mismatch::new)?.as_nanosecond());
+            let time: Timestamp = text.parse().map_err(Mismatch::new)?;
+            return self.serialize_i128(time.as_nanosecond());
         }
         self.serialize_str(&text)
     }
