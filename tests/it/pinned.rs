@@ -22,7 +22,8 @@ const BACKUP: &[&[u8]] = &[
     // The catalogue's entry: its key, and then its name, shape, tag sources and witness.
     b"\x11\x01\x00\x06Booked\0\0\0\0\0\0\0\x01",
     b"\x5a\x06Booked\x01",
-    b"\x03\x00\x00\x07\x02\x07account\x01\x06amount\x02\x03u32\x01\x07Account\x02\x04\x03i64\x00\x02\x0a",
+    b"\x03\x00\x00\x07\x02\x07account\x01\x06amount\x02",
+    b"\x03u32\x01\x07Account\x02\x04\x03i64\x00\x02\x0a",
     b"\x01\x11Account = account",
     b"\x00\x01\x01\x01\x09Account:0\x03\x00\xc8\x01\x00",
     // The idempotency key, its command's digest, and where and when its append ended.

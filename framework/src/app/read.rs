@@ -11,7 +11,7 @@ use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use super::App;
 use crate::error::Result;
 use crate::event::{Event, Selection};
-use crate::raw::{self, Position, Query, Recorded, Span};
+use crate::raw::{self, Position, Query, Recorded, Span, Stored};
 use crate::store::Reader;
 
 /// A call of [`App::read`]: a stream of events, each with how it was recorded. Awaiting it collects
@@ -93,15 +93,17 @@ impl<E: Send + 'static> Read<E> {
     }
 }
 
+/// The state of a running [`Read`], which decodes one page at a time.
 struct Pages<E> {
     app: App,
     selection: Selection<E>,
-    /// Its limit counts down.
+    /// Its `limit` is the number of stored events that may still be read.
     bounds: Bounds,
     reader: Reader,
 }
 
 impl<E> Pages<E> {
+    /// The events of the next page. An error comes after the events before it, and ends the read.
     async fn next(
         mut self,
     ) -> Option<(impl Iterator<Item = Result<(E, Recorded)>> + use<E>, Self)> {
@@ -109,26 +111,40 @@ impl<E> Pages<E> {
             return None;
         }
         let mut events = Vec::new();
-        let failure = self.reader.next().await.transpose()?.and_then(|page| {
-            events.reserve(page.len().min(self.bounds.limit));
-            for stored in &page {
-                let before = events.len();
-                let selected = self.selection.select(&self.app.0.log.types, stored, &mut events);
-                selected.inspect_err(|_| events.truncate(before))?;
-                if self.bounds.backwards {
-                    events[before..].reverse();
-                }
-                self.bounds.limit -= usize::from(events.len() > before);
-                if self.bounds.limit == 0 {
-                    break;
-                }
-            }
-            Ok(())
-        });
-        if failure.is_err() {
+        let failure = match self.reader.next().await {
+            Ok(None) => return None,
+            Ok(Some(page)) => self.decode(&page, &mut events).err(),
+            Err(error) => Some(error),
+        };
+        if failure.is_some() {
             self.bounds.limit = 0;
         }
-        Some((events.into_iter().map(Ok).chain(failure.err().map(Err)), self))
+        let items = events.into_iter().map(Ok).chain(failure.map(Err));
+        Some((items, self))
+    }
+
+    /// Adds the matching events of a page to `events`, until the limit is used up.
+    fn decode(&mut self, page: &[Stored], events: &mut Vec<(E, Recorded)>) -> Result<()> {
+        let types = &self.app.0.log.types;
+        events.reserve(page.len().min(self.bounds.limit));
+        for stored in page {
+            let first_part = events.len();
+            if let Err(error) = self.selection.select(types, stored, events) {
+                // A split event is given whole or not at all.
+                events.truncate(first_part);
+                return Err(error);
+            }
+            if self.bounds.backwards {
+                events[first_part..].reverse();
+            }
+            if events.len() > first_part {
+                self.bounds.limit -= 1;
+            }
+            if self.bounds.limit == 0 {
+                break;
+            }
+        }
+        Ok(())
     }
 }
 

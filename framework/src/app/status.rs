@@ -12,6 +12,10 @@ use crate::raw::{self, Position};
 use crate::store::Store;
 use crate::subscription::{GroupStatus, HandlerStatus};
 
+/// How long [`App::health`] waits for its turn. A shorter wait notices a stuck store sooner, but
+/// also fails one that is only busy.
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// How everything that follows the log stands, on all nodes. See [`App::status`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -46,7 +50,8 @@ pub struct BackfillStatus {
 }
 
 impl Status {
-    /// As it is stored.
+    /// The status as the store alone shows it. It has no backfills, since only an app knows of
+    /// those.
     pub(crate) async fn stored(store: &dyn Store) -> Result<Self> {
         let head = store.head().await?.position;
         Ok(Self {
@@ -69,13 +74,14 @@ impl App {
     /// Whether commands can be decided and stored now, for a readiness probe. It takes a turn like
     /// any decision, writes nothing, and gives up after 5 seconds.
     pub async fn health(&self) -> Result<()> {
-        let probe = tokio::time::timeout(
-            Duration::from_secs(5),
-            self.append(Vec::<raw::Event>::new(), None),
-        );
-        match probe.await.map_err(|_| Error::store("it has not answered for 5 seconds"))? {
+        let probe = self.append(Vec::<raw::Event>::new(), None);
+        let Ok(outcome) = tokio::time::timeout(HEALTH_TIMEOUT, probe).await else {
+            let seconds = HEALTH_TIMEOUT.as_secs();
+            return Err(Error::store(format!("it has not answered for {seconds} seconds")));
+        };
+        match outcome {
+            Ok(_) | Err(ExecuteError::Refused(_)) => Ok(()),
             Err(ExecuteError::Failed(error) | ExecuteError::Unknown(error)) => Err(error),
-            _ => Ok(()),
         }
     }
 }
@@ -83,13 +89,11 @@ impl App {
 impl Monitor {
     pub(super) async fn status(&self) -> Result<Status> {
         let mut status = Status::stored(&*self.log.store).await?;
+        // States are written behind, so a registered projection can be ahead of what is stored.
         for projection in &self.projections {
+            let projector = Projector { log: self.log.clone(), projection: projection.clone() };
             status.projections.retain(|stored| stored.name != projection.name());
-            status.projections.push(
-                Projector { log: self.log.clone(), projection: projection.clone() }
-                    .status()
-                    .await?,
-            );
+            status.projections.push(projector.status().await?);
         }
         status.projections.sort_by(|a, b| a.name.cmp(&b.name));
         let backfills = self.log.outdated.iter().map(|outdated| BackfillStatus {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::App;
@@ -15,8 +15,13 @@ use crate::log::Log;
 use crate::projection::{Prefix, Projection, ViewReader, Wait, ordered};
 use crate::raw::Position;
 
-/// What both kinds of read have.
+/// How long a read waits unless told otherwise. A longer wait rides out more lag, but holds the
+/// caller for longer when the projection is far behind.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The options that [`View`] and [`Views`] share.
 struct ViewCall<P: Projection> {
+    /// The methods that build a call cannot fail, so an error is kept here until it is awaited.
     view_reader: Result<Arc<ViewReader<P>>>,
     log: Arc<Log>,
     wait: Wait,
@@ -25,10 +30,11 @@ struct ViewCall<P: Projection> {
 
 impl<P: Projection> ViewCall<P> {
     fn new(app: &App) -> Self {
-        let wait = Wait { position: Position::ZERO, timeout: Duration::from_secs(5) };
+        let wait = Wait { position: Position::ZERO, timeout: DEFAULT_TIMEOUT };
         Self { view_reader: app.view_reader(), log: app.0.log.clone(), wait, is_current: false }
     }
 
+    /// Encodes a key. If that fails, the call will fail when it is awaited.
     fn key<K: serde::Serialize + ?Sized>(&mut self, key: &K) -> Vec<u8> {
         let mut bytes = Vec::new();
         if let Err(error) = ordered(key, &mut bytes) {
@@ -37,9 +43,11 @@ impl<P: Projection> ViewCall<P> {
         bytes
     }
 
+    /// Settles the position to wait for.
     async fn start(self) -> Result<(Arc<ViewReader<P>>, Wait)> {
         let head = if self.is_current { self.log.head().await? } else { Position::ZERO };
-        Ok((self.view_reader?, Wait { position: self.wait.position.max(head), ..self.wait }))
+        let wait = Wait { position: self.wait.position.max(head), ..self.wait };
+        Ok((self.view_reader?, wait))
     }
 }
 
@@ -76,7 +84,8 @@ pub struct View<P: Projection> {
 impl<P: Projection> View<P> {
     pub(super) fn new(app: &App, key: &P::Key) -> Self {
         let mut call = ViewCall::new(app);
-        Self { key: call.key(key), call }
+        let key = call.key(key);
+        Self { call, key }
     }
 
     waiting_options!();
@@ -85,31 +94,46 @@ impl<P: Projection> View<P> {
     /// for it, so keep it quick.
     pub async fn map<T: Send>(self, transform: impl FnOnce(&P) -> T + Send) -> Result<T> {
         let (view_reader, wait) = self.call.start().await?;
+        // The reader takes an `FnMut`, though it calls it only once.
         let mut transform = Some(transform);
         let mut look = |state: &P| transform.take().map(|transform| transform(state));
         let (_, result) = view_reader.get(&self.key, wait, None, &mut look).await?;
         Ok(result.expect("a state is looked at once"))
     }
 
-    /// The state now, and again after each change. A slow reader gets only the latest. It ends after
-    /// its first error.
+    /// The state now, and again after each change. A slow reader gets only the latest. It ends
+    /// after its first error.
     pub fn watch(self) -> BoxStream<'static, Result<P>> {
         let changes = async move {
             let (view_reader, wait) = self.call.start().await?;
-            Result::<_>::Ok(stream::try_unfold(
-                (view_reader, self.key, None),
-                move |(view_reader, key, seen)| async move {
-                    // In a task, because a stream that is left half-polled must not hold the projector's lock.
-                    let next = tokio::spawn(async move {
-                        let (stamp, state) =
-                            view_reader.get(&key, wait, seen, &mut P::clone).await?;
-                        Ok(Some((state, (view_reader, key, Some(stamp)))))
-                    });
-                    joined(AbortOnDropHandle::new(next).await)
-                },
-            ))
+            let watcher = ViewWatcher { view_reader, key: self.key, wait, seen: None };
+            Result::<_>::Ok(stream::try_unfold(watcher, ViewWatcher::next))
         };
-        futures_util::TryStreamExt::try_flatten(stream::once(changes)).boxed()
+        stream::once(changes).try_flatten().boxed()
+    }
+}
+
+/// The state of the stream that [`View::watch`] returns.
+struct ViewWatcher<P: Projection> {
+    view_reader: Arc<ViewReader<P>>,
+    key: Vec<u8>,
+    wait: Wait,
+    /// The generation and position of the state that was last handed out.
+    seen: Option<(u64, Position)>,
+}
+
+impl<P: Projection> ViewWatcher<P> {
+    /// Waits until the state is no longer the one that was last handed out.
+    async fn next(mut self) -> Result<Option<(P, Self)>> {
+        // The read runs in a task of its own. Otherwise a stream that its owner stops polling could
+        // hold the projector's lock for ever.
+        let read = tokio::spawn(async move {
+            let (stamp, state) =
+                self.view_reader.get(&self.key, self.wait, self.seen, &mut P::clone).await?;
+            self.seen = Some(stamp);
+            Ok(Some((state, self)))
+        });
+        joined(AbortOnDropHandle::new(read).await)
     }
 }
 
@@ -142,8 +166,10 @@ impl<P: Projection> Views<P> {
     /// Only keys that begin thus: with these fields of a tuple, or with this text.
     pub fn prefix<K: Prefix<P::Key> + ?Sized>(mut self, prefix: &K) -> Self {
         self.prefix = self.call.key(prefix);
-        // Text that goes on has no end mark here.
-        self.prefix.pop_if(|_| K::IS_TEXT);
+        if K::IS_TEXT {
+            // An encoded string ends with a terminator, where a longer key has more text.
+            self.prefix.pop();
+        }
         self
     }
 
@@ -156,6 +182,7 @@ impl<P: Projection> Views<P> {
     /// Only keys above this one. For the next page, give the last key of the one before.
     pub fn above(self, key: &P::Key) -> Self {
         let mut views = self.from(key);
+        // No byte string lies between a key and that key followed by a zero.
         views.from.push(0);
         views
     }

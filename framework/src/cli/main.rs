@@ -14,32 +14,36 @@ use clap::{Args, CommandFactory, Parser};
 use futures_util::TryStreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 
+/// How often the progress bar is redrawn: often enough to look alive while no progress is reported.
+const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
+
 /// See, copy and check a Bailiwick store.
 #[derive(Parser)]
 #[command(name = "bailiwick", version)]
 enum Command {
     /// Show a store's format, head and span of time
-    Info(Shown),
+    Info(ShowArguments),
     /// List events as they are stored
     Read {
         #[command(flatten)]
-        shown: Shown,
+        shown: ShowArguments,
         #[command(flatten)]
         filter: ReadArguments,
     },
     /// Show the stored event types and their shapes
-    Schema(Shown),
+    Schema(ShowArguments),
     /// Show how far projections, handlers and groups have come
-    Status(Shown),
+    Status(ShowArguments),
     /// Check continuity, checksums, the index and the checkpoints; fail on any damage
     Verify(StoreArgument),
     /// Rebuild the index from the log, while no app is running
     Reindex(StoreArgument),
     /// Write a backup
-    Export(Backup),
+    Export(BackupArguments),
     /// Fill a new store from a backup
-    Import(Backup),
-    /// Save a copy of a directory whose journal is damaged, then drop the commits from the damage on
+    Import(BackupArguments),
+    /// Save a copy of a directory whose journal is damaged, then drop the commits from the damage
+    /// on
     Repair {
         /// The store's directory
         directory: PathBuf,
@@ -54,8 +58,14 @@ struct StoreArgument {
     store: PathBuf,
 }
 
+impl StoreArgument {
+    async fn open(&self) -> Result<Inspector, Error> {
+        Inspector::open(&self.store).await
+    }
+}
+
 #[derive(Args)]
-struct Shown {
+struct ShowArguments {
     #[command(flatten)]
     at: StoreArgument,
     /// Print JSON; for `read`, a line per event
@@ -64,7 +74,7 @@ struct Shown {
 }
 
 #[derive(Args)]
-struct Backup {
+struct BackupArguments {
     #[command(flatten)]
     at: StoreArgument,
     /// The backup file
@@ -103,24 +113,22 @@ struct ReadArguments {
 }
 
 impl From<ReadArguments> for Filter {
-    fn from(
-        ReadArguments { types, tags, correlation, from, to, since, before, backwards, limit }: ReadArguments,
-    ) -> Self {
+    fn from(arguments: ReadArguments) -> Self {
         Self {
-            types,
-            tags,
-            correlation_id: correlation,
-            from: from.map(Position),
-            to: to.map(Position),
-            since,
-            before,
-            backwards,
-            limit,
+            types: arguments.types,
+            tags: arguments.tags,
+            correlation_id: arguments.correlation,
+            from: arguments.from.map(Position),
+            to: arguments.to.map(Position),
+            since: arguments.since,
+            before: arguments.before,
+            backwards: arguments.backwards,
+            limit: arguments.limit,
         }
     }
 }
 
-/// Shows on a terminal only, and is gone when it is dropped.
+/// A callback that draws a progress bar, on a terminal only. Dropping it clears the bar.
 fn progress_bar() -> impl FnMut(Position, Position) + Send {
     let style = ProgressStyle::with_template(
         "{spinner} {wide_bar} {human_pos}/{human_len} events, {elapsed}",
@@ -128,7 +136,7 @@ fn progress_bar() -> impl FnMut(Position, Position) + Send {
     let bar = ProgressBar::no_length()
         .with_style(style.expect("it is valid"))
         .with_finish(indicatif::ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(100));
+    bar.enable_steady_tick(REDRAW_INTERVAL);
     move |done, all| {
         bar.set_length(all.0);
         bar.set_position(done.0);
@@ -136,47 +144,38 @@ fn progress_bar() -> impl FnMut(Position, Position) + Send {
 }
 
 async fn run(command: Command, out: &mut impl Write) -> Result<(), BoxError> {
-    let open = async |StoreArgument { store }: &StoreArgument| Inspector::open(store).await;
     match command {
-        Command::Info(Shown { at, json }) => {
-            show::value(out, &open(&at).await?.info().await?, json, show::info)?;
+        Command::Info(ShowArguments { at, json }) => {
+            let info = at.open().await?.info().await?;
+            show::value(out, &info, json, show::info)?;
         }
-        Command::Schema(Shown { at, json }) => {
-            show::value(out, &*open(&at).await?.event_types().await?, json, show::schema)?;
+        Command::Schema(ShowArguments { at, json }) => {
+            let types = at.open().await?.event_types().await?;
+            show::value(out, &*types, json, show::schema)?;
         }
-        Command::Status(Shown { at, json }) => {
-            show::value(out, &open(&at).await?.status().await?, json, show::status)?;
+        Command::Status(ShowArguments { at, json }) => {
+            let status = at.open().await?.status().await?;
+            show::value(out, &status, json, show::status)?;
         }
-        Command::Read { shown: Shown { at, json }, filter } => {
-            let mut events = open(&at).await?.events(filter.into());
-            let mut table = show::Events::default();
-            while let Some(event) = events.try_next().await? {
-                if json { writeln!(out, "{event}")? } else { table.push(out, &event)? }
-            }
-            table.flush(out)?;
+        Command::Read { shown, filter } => read(shown, filter.into(), out).await?,
+        Command::Verify(at) => {
+            let head = at.open().await?.verify(progress_bar()).await?;
+            writeln!(out, "{head} events verified; no damage")?;
         }
-        Command::Verify(at) => writeln!(
-            out,
-            "{} events verified; no damage",
-            open(&at).await?.verify(progress_bar()).await?
-        )?,
         Command::Reindex(at) => {
+            // Reindexing reports no progress, so the bar only shows that time passes.
             let bar = progress_bar();
             let head = ops::reindex(at.store).await?;
             drop(bar);
             writeln!(out, "{head} events indexed")?;
         }
-        Command::Export(Backup { at, file }) => writeln!(
-            out,
-            "{} events exported",
-            open(&at).await?.export(file, progress_bar()).await?
-        )?,
-        Command::Import(Backup { at, file }) => {
-            writeln!(
-                out,
-                "{} events imported",
-                ops::import(at.store, file, progress_bar()).await?
-            )?;
+        Command::Export(BackupArguments { at, file }) => {
+            let head = at.open().await?.export(file, progress_bar()).await?;
+            writeln!(out, "{head} events exported")?;
+        }
+        Command::Import(BackupArguments { at, file }) => {
+            let head = ops::import(at.store, file, progress_bar()).await?;
+            writeln!(out, "{head} events imported")?;
         }
         Command::Repair { directory } => show::repair(out, ops::repair(directory)?)?,
         Command::Completions { shell } => {
@@ -188,25 +187,40 @@ async fn run(command: Command, out: &mut impl Write) -> Result<(), BoxError> {
     Ok(())
 }
 
+async fn read(shown: ShowArguments, filter: Filter, out: &mut impl Write) -> Result<(), BoxError> {
+    let mut events = shown.at.open().await?.events(filter);
+    let mut table = show::EventTable::default();
+    while let Some(event) = events.try_next().await? {
+        if shown.json {
+            writeln!(out, "{event}")?;
+        } else {
+            table.push(out, &event)?;
+        }
+    }
+    table.flush(out)?;
+    Ok(())
+}
+
+fn is_broken_pipe(error: &BoxError) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
 #[tokio::main]
 async fn main() -> ExitCode {
     let mut out = io::BufWriter::new(io::stdout().lock());
     let ran = run(Command::parse(), &mut out).await;
-    match ran.and(out.flush().map_err(BoxError::from)) {
-        // The reader, `head` say, has seen enough.
-        Err(error)
-            if error
-                .downcast_ref::<io::Error>()
-                .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) =>
-        {
-            eprintln!("error: {}", show::plain(&error.to_string()));
-            if let Some(Error::InUse(_)) = error.downcast_ref() {
-                eprintln!(
-                    "To look at a running app, or to back it up, use its console. Or stop the app first."
-                );
-            }
-            ExitCode::FAILURE
-        }
-        _ => ExitCode::SUCCESS,
+    // What was written before a failure is flushed too.
+    let flushed = out.flush().map_err(BoxError::from);
+    let Err(error) = ran.and(flushed) else { return ExitCode::SUCCESS };
+    if is_broken_pipe(&error) {
+        // The program that reads the output, such as `head`, has seen enough.
+        return ExitCode::SUCCESS;
     }
+    eprintln!("error: {}", show::plain(&error.to_string()));
+    if let Some(Error::InUse(_)) = error.downcast_ref() {
+        eprintln!(
+            "To look at a running app, or to back it up, use its console. Or stop the app first."
+        );
+    }
+    ExitCode::FAILURE
 }

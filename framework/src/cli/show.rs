@@ -2,16 +2,28 @@
 
 use std::io::{Result, Write};
 
-use bailiwick::ops::{EventTypeInfo, Info, Repair, Status};
+use bailiwick::Position;
+use bailiwick::ops::{EventTypeInfo, GroupStatus, Info, ProjectionStatus, Repair, Status};
 use serde::Serialize;
 use serde_json::Value;
 use tabwriter::TabWriter;
 
-/// Stored text must not be able to steer the terminal, or to break a table's rows.
+/// How many rows of events are lined up together. More keep the columns steady for longer, but take
+/// more memory and delay the output.
+const ROWS_PER_FLUSH: usize = 1000;
+
+/// Escapes control characters, so that stored text cannot steer the terminal or break a table's
+/// rows.
 pub fn plain(text: &str) -> String {
-    text.chars()
-        .flat_map(|c| if c.is_control() { c.escape_default().collect() } else { vec![c] })
-        .collect()
+    let mut plain = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() {
+            plain.extend(c.escape_default());
+        } else {
+            plain.push(c);
+        }
+    }
+    plain
 }
 
 fn table<const N: usize>(
@@ -19,12 +31,14 @@ fn table<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> Result<()> {
     let mut table = TabWriter::new(out);
-    rows.into_iter().try_for_each(|row| {
-        writeln!(table, "{}", row.map(|cell| plain(&cell)).join("\t").trim_end())
-    })?;
+    for row in rows {
+        let line = row.map(|cell| plain(&cell)).join("\t");
+        writeln!(table, "{}", line.trim_end())?;
+    }
     table.flush()
 }
 
+/// Prints a value as JSON, or else as `text` does.
 pub fn value<T: Serialize + ?Sized>(
     out: &mut dyn Write,
     value: &T,
@@ -54,55 +68,66 @@ pub fn schema(out: &mut dyn Write, types: &[EventTypeInfo]) -> Result<()> {
         } else {
             format!("#[event(name = {name:?}, version = {version})]")
         };
-        let lines = [heading]
-            .into_iter()
-            .chain(tags.iter().map(|tag| format!("#[tag({tag})]")))
-            .chain(shape.lines().map(str::to_owned));
-        lines.chain([String::new()]).try_for_each(|line| writeln!(out, "{}", plain(&line)))?;
+        writeln!(out, "{}", plain(&heading))?;
+        for tag in tags {
+            writeln!(out, "#[tag({})]", plain(tag))?;
+        }
+        for line in shape.lines() {
+            writeln!(out, "{}", plain(line))?;
+        }
+        writeln!(out)?;
     }
     Ok(())
 }
 
 pub fn status(out: &mut dyn Write, status: &Status) -> Result<()> {
-    let row = |kind: &str,
-               name: &str,
-               position: bailiwick::Position,
-               lag: u64,
-               notes: &[Option<String>]| {
-        let notes = notes.iter().flatten().cloned().collect::<Vec<_>>().join("; ");
+    let row = |kind: &str, name: &str, position: Position, lag: u64, notes: String| {
         [kind.to_owned(), name.to_owned(), position.to_string(), lag.to_string(), notes]
     };
-    let count = |count: u64, what: &str| (count > 0).then(|| format!("{count} {what}"));
-    let projections = status.projections.iter().map(|it| {
-        let stopped = it
-            .failed_at
-            .zip(it.error.as_ref())
-            .map(|(position, error)| format!("stopped at {position}: {error}"));
-        let rebuilding = it.rebuilding.map(|position| format!("rebuilding, at {position}"));
-        row(
-            "projection",
-            &it.name,
-            it.position,
-            it.lag,
-            &[stopped, rebuilding, count(it.skipped.len() as u64, "skipped")],
-        )
-    });
-    let handlers = status
-        .handlers
-        .iter()
-        .map(|it| row("handler", &it.name, it.position, it.lag, std::slice::from_ref(&it.error)));
-    let groups = status.groups.iter().map(|it| {
-        let notes = [
-            it.error.clone(),
-            count(it.pending, "pending"),
-            count(it.parked, "parked"),
-            count(it.timers, "timers"),
-        ];
-        row("group", &it.name, it.position, it.lag, &notes)
-    });
+    let mut rows = vec![["KIND", "NAME", "POSITION", "LAG", "NOTES"].map(str::to_owned)];
+    for projection in &status.projections {
+        let notes = projection_notes(projection);
+        rows.push(row("projection", &projection.name, projection.position, projection.lag, notes));
+    }
+    for handler in &status.handlers {
+        let notes = handler.error.clone().unwrap_or_default();
+        rows.push(row("handler", &handler.name, handler.position, handler.lag, notes));
+    }
+    for group in &status.groups {
+        rows.push(row("group", &group.name, group.position, group.lag, group_notes(group)));
+    }
     writeln!(out, "head: {}\n", status.head)?;
-    let heading = ["KIND", "NAME", "POSITION", "LAG", "NOTES"].map(str::to_owned);
-    table(out, [heading].into_iter().chain(projections).chain(handlers).chain(groups))
+    table(out, rows)
+}
+
+fn projection_notes(projection: &ProjectionStatus) -> String {
+    let mut notes = Vec::new();
+    if let Some(position) = projection.failed_at
+        && let Some(error) = &projection.error
+    {
+        notes.push(format!("stopped at {position}: {error}"));
+    }
+    if let Some(position) = projection.rebuilding {
+        notes.push(format!("rebuilding, at {position}"));
+    }
+    if !projection.skipped.is_empty() {
+        notes.push(format!("{} skipped", projection.skipped.len()));
+    }
+    notes.join("; ")
+}
+
+fn group_notes(group: &GroupStatus) -> String {
+    let mut notes = Vec::new();
+    if let Some(error) = &group.error {
+        notes.push(error.clone());
+    }
+    let counts = [(group.pending, "pending"), (group.parked, "parked"), (group.timers, "timers")];
+    for (count, what) in counts {
+        if count > 0 {
+            notes.push(format!("{count} {what}"));
+        }
+    }
+    notes.join("; ")
 }
 
 pub fn repair(out: &mut dyn Write, repair: Option<Repair>) -> Result<()> {
@@ -132,23 +157,24 @@ pub fn repair(out: &mut dyn Write, repair: Option<Repair>) -> Result<()> {
     )
 }
 
-/// Lines events up a screenful at a time, so that memory stays flat.
+/// Prints events in columns, [`ROWS_PER_FLUSH`] at a time, so that memory stays flat.
 #[derive(Default)]
-pub struct Events {
+pub struct EventTable {
     rows: Vec<[String; 5]>,
     has_heading: bool,
 }
 
-impl Events {
+impl EventTable {
     pub fn push(&mut self, out: &mut dyn Write, event: &Value) -> Result<()> {
-        if !std::mem::replace(&mut self.has_heading, true) {
+        if !self.has_heading {
+            self.has_heading = true;
             self.rows.push(["POSITION", "RECORDED", "TYPE", "TAGS", "DATA"].map(str::to_owned));
         }
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let retracts = event["retracts"]
-            .as_u64()
-            .map(|target| format!(" (retracts {target})"))
-            .unwrap_or_default();
+        let retracts = match event["retracts"].as_u64() {
+            Some(target) => format!(" (retracts {target})"),
+            None => String::new(),
+        };
         let tags: Vec<_> = event["tags"].as_array().into_iter().flatten().map(text).collect();
         let name = format!("{} v{}{retracts}", text(&event["type"]), event["version"]);
         self.rows.push([
@@ -158,7 +184,10 @@ impl Events {
             tags.join(" "),
             event["data"].to_string(),
         ]);
-        if self.rows.len() < 1000 { Ok(()) } else { self.flush(out) }
+        if self.rows.len() >= ROWS_PER_FLUSH {
+            self.flush(out)?;
+        }
+        Ok(())
     }
 
     pub fn flush(&mut self, out: &mut dyn Write) -> Result<()> {

@@ -1,4 +1,16 @@
 //! A digest that equal values share, in whatever order their hash maps and sets iterate.
+//!
+//! Digests are stored, with idempotency keys and as the fingerprints of projections, groups and
+//! upcasters. The digest of a value must therefore never change. It is the XXH3-128 of this
+//! encoding:
+//!
+//! - A scalar is written as postcard writes it.
+//! - Types and variants contribute their serde names. Fields do not.
+//! - Each field or item has a marker before it, and each compound value a marker after it.
+//! - The entries of maps, hash sets and heaps are sorted by their encoded bytes.
+//!
+//! Hash sets and heaps are recognised by [`type_name`], whose output a compiler may change. The
+//! tests below would then fail.
 
 use std::any::type_name;
 
@@ -9,9 +21,20 @@ use super::shape::{Mismatch, compound, scalars};
 use crate::error::{Error, Result};
 use crate::raw::record::put;
 
+// These markers are part of every stored digest.
+const END_OF_FIELDS: u8 = 0;
+const FIELD: u8 = 1;
+const SKIPPED_FIELD: u8 = 2;
+
+/// The collections that serde shows as sequences, although their order means nothing.
+const UNORDERED_COLLECTIONS: [&str; 3] = ["HashSet", "DashSet", "BinaryHeap"];
+
+/// An encoding of up to this size takes one allocation. A larger one makes the buffer grow.
+const INITIAL_CAPACITY: usize = 256;
+
 /// Digests are stored, so what this gives for a value must never change.
 pub(crate) fn digest(value: &impl Serialize) -> Result<u128> {
-    let mut bytes = Vec::with_capacity(256);
+    let mut bytes = Vec::with_capacity(INITIAL_CAPACITY);
     let written = value.serialize(DigestWriter(&mut bytes));
     written.map_err(|cause| Error::Program(format!("a value cannot be serialized: {cause}")))?;
     Ok(xxh3_128(&bytes))
@@ -27,42 +50,60 @@ impl<'a> DigestWriter<'a> {
         self
     }
 
-    /// `unordered` is how many fields make one entry, if the entries' order means nothing.
-    fn open(self, unordered: Option<usize>) -> DigestResult<DigestFields<'a>> {
-        Ok(DigestFields { out: self.0, unordered, starts: Vec::new() })
+    fn open(self, order: EntryOrder) -> DigestResult<DigestFields<'a>> {
+        Ok(DigestFields { out: self.0, order, starts: Vec::new() })
     }
+}
+
+/// The order in which the entries of a compound value are digested.
+#[derive(Clone, Copy)]
+enum EntryOrder {
+    AsGiven,
+    /// An entry is one field in a set, and two in a map: the key and the value.
+    Sorted {
+        fields_per_entry: usize,
+    },
 }
 
 struct DigestFields<'a> {
     out: &'a mut Vec<u8>,
-    unordered: Option<usize>,
+    order: EntryOrder,
+    /// Where each field starts in `out`. It stays empty unless the entries are to be sorted.
     starts: Vec<usize>,
 }
 
 impl DigestFields<'_> {
     fn field<T: Serialize + ?Sized>(&mut self, _: &str, value: &T) -> DigestResult {
-        if self.unordered.is_some() {
+        if matches!(self.order, EntryOrder::Sorted { .. }) {
             self.starts.push(self.out.len());
         }
-        self.out.push(1);
+        self.out.push(FIELD);
         value.serialize(DigestWriter(self.out))
     }
 
     fn skipped(&mut self, _: &str) -> DigestResult {
-        self.out.push(2);
+        self.out.push(SKIPPED_FIELD);
         Ok(())
     }
 
-    fn finish(self) -> DigestResult {
-        if let (Some(step), Some(&first)) = (self.unordered, self.starts.first()) {
-            let starts = self.starts.iter().step_by(step).rev();
-            let mut entries: Vec<_> = starts.map(|start| self.out.split_off(*start)).collect();
-            entries.sort_unstable();
-            debug_assert_eq!(self.out.len(), first);
-            self.out.extend(entries.concat());
+    fn finish(mut self) -> DigestResult {
+        if let EntryOrder::Sorted { fields_per_entry } = self.order {
+            self.sort_entries(fields_per_entry);
         }
-        self.out.push(0);
+        self.out.push(END_OF_FIELDS);
         Ok(())
+    }
+
+    fn sort_entries(&mut self, fields_per_entry: usize) {
+        let mut entries = Vec::with_capacity(self.starts.len() / fields_per_entry);
+        // The last entry is cut off first, so that the earlier offsets stay valid.
+        for &start in self.starts.iter().step_by(fields_per_entry).rev() {
+            entries.push(self.out.split_off(start));
+        }
+        entries.sort_unstable();
+        for entry in entries {
+            self.out.extend(entry);
+        }
     }
 }
 
@@ -93,10 +134,16 @@ impl<'a> Serializer for DigestWriter<'a> {
     /// serde shows a set as a sequence, so only its type can tell that it has no order.
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> DigestResult {
         let collection = type_name::<I>().split('<').next().unwrap_or_default();
-        let is_unordered =
-            ["HashSet", "DashSet", "BinaryHeap"].iter().any(|name| collection.ends_with(name));
-        let mut inside = self.open(is_unordered.then_some(1))?;
-        items.into_iter().try_for_each(|item| inside.field("", &item))?;
+        let is_unordered = UNORDERED_COLLECTIONS.iter().any(|name| collection.ends_with(name));
+        let order = if is_unordered {
+            EntryOrder::Sorted { fields_per_entry: 1 }
+        } else {
+            EntryOrder::AsGiven
+        };
+        let mut inside = self.open(order)?;
+        for item in items {
+            inside.field("", &item)?;
+        }
         inside.finish()
     }
 
@@ -125,30 +172,35 @@ impl<'a> Serializer for DigestWriter<'a> {
         value.serialize(self.name(name))
     }
 
-    fn serialize_unit_variant(self, set: &'static str, _: u32, name: &'static str) -> DigestResult {
-        self.name(set).serialize_str(name)
+    fn serialize_unit_variant(
+        self,
+        enum_name: &'static str,
+        _: u32,
+        name: &'static str,
+    ) -> DigestResult {
+        self.name(enum_name).serialize_str(name)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
         self,
-        set: &'static str,
+        enum_name: &'static str,
         _: u32,
         name: &'static str,
         value: &T,
     ) -> DigestResult {
-        value.serialize(self.name(set).name(name))
+        value.serialize(self.name(enum_name).name(name))
     }
 
     fn serialize_seq(self, _: Option<usize>) -> DigestResult<DigestFields<'a>> {
-        self.open(None)
+        self.open(EntryOrder::AsGiven)
     }
 
     fn serialize_map(self, _: Option<usize>) -> DigestResult<DigestFields<'a>> {
-        self.open(Some(2))
+        self.open(EntryOrder::Sorted { fields_per_entry: 2 })
     }
 
     fn serialize_tuple(self, _: usize) -> DigestResult<DigestFields<'a>> {
-        self.open(None)
+        self.open(EntryOrder::AsGiven)
     }
 
     fn serialize_tuple_struct(
@@ -156,31 +208,31 @@ impl<'a> Serializer for DigestWriter<'a> {
         name: &'static str,
         _: usize,
     ) -> DigestResult<DigestFields<'a>> {
-        self.name(name).open(None)
+        self.name(name).open(EntryOrder::AsGiven)
     }
 
     fn serialize_tuple_variant(
         self,
-        set: &'static str,
+        enum_name: &'static str,
         _: u32,
         name: &'static str,
         _: usize,
     ) -> DigestResult<DigestFields<'a>> {
-        self.name(set).name(name).open(None)
+        self.name(enum_name).name(name).open(EntryOrder::AsGiven)
     }
 
     fn serialize_struct(self, name: &'static str, _: usize) -> DigestResult<DigestFields<'a>> {
-        self.name(name).open(None)
+        self.name(name).open(EntryOrder::AsGiven)
     }
 
     fn serialize_struct_variant(
         self,
-        set: &'static str,
+        enum_name: &'static str,
         _: u32,
         name: &'static str,
         _: usize,
     ) -> DigestResult<DigestFields<'a>> {
-        self.name(set).name(name).open(None)
+        self.name(enum_name).name(name).open(EntryOrder::AsGiven)
     }
 }
 

@@ -1,7 +1,14 @@
 //! Noticing that an upcaster's body has changed, where no witness shows it.
 //!
-//! Each generation of a stale type has a stored digest of what the code made of its events. Code
-//! with other results takes the next generation, before anything is built on them.
+//! Backfilled postings and projections depend on what the code makes of old events. A
+//! **generation** is a number that stands for one such behaviour, and each generation of an
+//! [`OutdatedType`] has a stored digest of the converted events. On opening, the running code
+//! converts them again. It joins the generation whose digest it reproduces, or claims the next free
+//! one.
+//!
+//! - The generation is settled before anything is built on the converted events.
+//! - A generation is claimed by compare-and-swap, so two nodes cannot give it different meanings.
+//! - A stored digest is only ever replaced by one that covers more events.
 
 use std::sync::{Arc, LazyLock};
 
@@ -14,51 +21,68 @@ use crate::event::Types;
 use crate::raw::{Position, Span, Stored};
 use crate::store::{Document, Space, StateBatch, StateKey, Store};
 
-/// Up to this many events are converted at every open. More are converted by each new executable.
-const FEW: u64 = 10_000;
-/// Readers stop at each event that fails, so none gets past this many.
-const FAILURES: u64 = 100;
+/// A type with up to this many events is converted again at every open. With more, each executable
+/// does it once and is then trusted, which saves time but takes a hash of the executable's file.
+const ALWAYS_AUDITED_EVENTS: u64 = 10_000;
 
-/// Stands for the running code. `None` if it cannot be read.
-static EXECUTABLE: LazyLock<Option<u64>> =
-    LazyLock::new(|| Some(xxh3_64(&std::fs::read(std::env::current_exe().ok()?).ok()?)));
+/// An audit stops after this many events have failed to convert. Readers stop at each such event,
+/// so they are not expected to get further, and a broken upcaster does not slow the opening.
+const MAX_FAILURES: u64 = 100;
+
+/// Identifies the running code. It is `None` if the executable cannot be read.
+static EXECUTABLE_HASH: LazyLock<Option<u64>> = LazyLock::new(|| {
+    let path = std::env::current_exe().ok()?;
+    let bytes = std::fs::read(path).ok()?;
+    Some(xxh3_64(&bytes))
+});
 
 /// What the code has made of a type's events.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Results {
-    /// They are those of all its events up to here.
+    /// The other fields cover all of the type's events up to this position.
     mark: Position,
     events: u64,
     failures: u64,
     digest: u64,
 }
 
+/// The stored document of one generation.
 #[derive(Default, Serialize, Deserialize)]
 struct Audit {
     results: Results,
-    /// The executable that need not check them again.
-    vouched_by: Option<u64>,
+    /// The hash of an executable that has reproduced the results, and need not do so again.
+    verified_by: Option<u64>,
 }
 
 impl Results {
+    /// Converts one event, and adds its position and the tags and content of its parts to the
+    /// digest.
     fn add(&mut self, stored: &Stored, types: &Types) -> Result<()> {
-        let mut digest = |bytes: &[u8]| self.digest = xxh3_64_with_seed(bytes, self.digest);
-        digest(&stored.position.0.to_le_bytes());
         self.events += 1;
-        match types.visit(stored, |part| {
-            part.for_each_tag(&mut digest);
-            part.digest().map(|content| digest(&content.to_le_bytes()))
-        }) {
+        self.hash(&stored.position.0.to_le_bytes());
+        let converted = types.visit(stored, |part| {
+            part.for_each_tag(|tag| self.hash(tag));
+            self.hash(&part.digest()?.to_le_bytes());
+            Ok(())
+        });
+        match converted {
             Err(Error::Panicked(_) | Error::Unreadable { .. }) => self.failures += 1,
             other => other?,
         }
         Ok(())
     }
 
-    /// The executable that may vouch for them.
-    async fn voucher(self) -> Option<u64> {
-        let executable = (self.events > FEW).then(|| tokio::task::spawn_blocking(|| *EXECUTABLE));
-        executable?.await.ok()?
+    fn hash(&mut self, bytes: &[u8]) {
+        self.digest = xxh3_64_with_seed(bytes, self.digest);
+    }
+
+    /// The hash of the running executable, if there are enough events for it to be worth recording.
+    async fn executable_hash(self) -> Option<u64> {
+        if self.events <= ALWAYS_AUDITED_EVENTS {
+            return None;
+        }
+        // The first use reads the whole file.
+        tokio::task::spawn_blocking(|| *EXECUTABLE_HASH).await.ok()?
     }
 }
 
@@ -74,85 +98,96 @@ pub(super) struct Auditor<'a> {
 }
 
 impl Auditor<'_> {
-    /// Finds or claims the generation of the running code, counting from `first`. Gives it, and the
-    /// code's results up to `head`.
+    /// Finds or claims the generation of the running code, counting from `first`. Returns it with
+    /// the code's results up to `head`.
     pub async fn generation(&self, first: u64, head: Position) -> Result<(u64, Results)> {
         loop {
-            let mut earlier = Vec::new();
+            let mut claimed = Vec::new();
             let mut next = first;
             let mut unclaimed = loop {
                 let document = Document::<Audit>::load(&**self.store, key(next)).await?;
                 if !document.exists() {
                     break document;
                 }
-                earlier.push((next, document.value));
+                claimed.push((next, document.value));
                 next = next.wrapping_add(1);
             };
-            let (found, mut own) = self.find(earlier).await?;
-            self.extend(&mut own, head).await?;
+
+            let (found, mut results) = self.find(claimed).await?;
+            self.extend(&mut results, head).await?;
             if let Some(generation) = found {
-                return self.record(generation, own).await.map(|()| (generation, own));
+                self.record(generation, results).await?;
+                return Ok((generation, results));
             }
-            unclaimed.value = Audit { results: own, vouched_by: own.voucher().await };
+
+            unclaimed.value = Audit { results, verified_by: results.executable_hash().await };
             if unclaimed.save(&**self.store, StateBatch::default()).await? {
-                return Ok((next, own));
+                return Ok((next, results));
             }
+            // Another node has claimed the number first. It may run the same code, so look again.
         }
     }
 
-    /// The generation that has the running code's results, and those as far as they were needed.
-    async fn find(&self, mut earlier: Vec<(u64, Audit)>) -> Result<(Option<u64>, Results)> {
-        for (generation, Audit { results, vouched_by }) in &earlier {
-            if vouched_by.is_some() && *vouched_by == results.voucher().await {
+    /// Looks for the generation whose results the running code reproduces. Also returns the code's
+    /// results as far as the search has computed them.
+    async fn find(&self, mut claimed: Vec<(u64, Audit)>) -> Result<(Option<u64>, Results)> {
+        for (generation, Audit { results, verified_by }) in &claimed {
+            if verified_by.is_some() && *verified_by == results.executable_hash().await {
                 return Ok((Some(*generation), *results));
             }
         }
-        let mut own = Results::default();
-        earlier.sort_by_key(|(_, audit)| audit.results.mark);
-        for (generation, Audit { results, .. }) in earlier {
-            self.extend(&mut own, results.mark).await?;
-            if own == results {
-                return Ok((Some(generation), own));
+        // A digest can only be extended, so going by rising marks lets one pass serve them all.
+        claimed.sort_by_key(|(_, audit)| audit.results.mark);
+        let mut computed = Results::default();
+        for (generation, audit) in claimed {
+            self.extend(&mut computed, audit.results.mark).await?;
+            if computed == audit.results {
+                return Ok((Some(generation), computed));
             }
         }
-        Ok((None, own))
+        Ok((None, computed))
     }
 
-    /// Takes in the events that an older node has written since.
+    /// Extends the audit to `head`, because a node with older code may still write this version.
     pub async fn follow(&self, head: Position) -> Result<()> {
-        let before = *self.outdated.results.lock();
-        let mut own = before;
-        self.extend(&mut own, head).await?;
-        if own.events > before.events {
-            self.record(self.outdated.generation, own).await?;
+        let mut results = *self.outdated.results.lock();
+        let events_before = results.events;
+        self.extend(&mut results, head).await?;
+        if results.events > events_before {
+            self.record(self.outdated.generation, results).await?;
         }
-        *self.outdated.results.lock() = own;
+        *self.outdated.results.lock() = results;
         Ok(())
     }
 
-    async fn extend(&self, own: &mut Results, until: Position) -> Result<()> {
-        let mut reader = self.outdated.reader(self.store, Span { after: own.mark, until });
-        while own.failures < FAILURES
+    /// Adds the type's events from the mark of `results` up to `until`.
+    async fn extend(&self, results: &mut Results, until: Position) -> Result<()> {
+        let mut reader = self.outdated.reader(self.store, Span { after: results.mark, until });
+        while results.failures < MAX_FAILURES
             && let Some(page) = reader.next().await?
         {
             for stored in &page {
-                if own.failures < FAILURES && self.outdated.owns(stored)? {
-                    own.add(stored, self.types)?;
+                // The limit is checked for each event, so that page sizes cannot affect the digest.
+                if results.failures < MAX_FAILURES && self.outdated.owns(stored)? {
+                    results.add(stored, self.types)?;
                 }
             }
         }
-        own.mark = own.mark.max(until);
+        results.mark = results.mark.max(until);
         Ok(())
     }
 
+    /// Stores `results` if they cover more events than the stored ones. If they are the same, it
+    /// only notes that this executable has reproduced them.
     async fn record(&self, generation: u64, results: Results) -> Result<()> {
-        let vouched_by = results.voucher().await;
+        let verified_by = results.executable_hash().await;
         Document::update(&**self.store, key(generation), |audit: &mut Audit| {
             let stored = audit.results;
+            let is_same_but_for_mark = Results { mark: stored.mark, ..results } == stored;
             if results.events > stored.events {
-                *audit = Audit { results, vouched_by };
-            } else if (Results { mark: stored.mark, ..results }) == stored {
-                audit.vouched_by = vouched_by;
+                *audit = Audit { results, verified_by };
+            } else if is_same_but_for_mark {
+                audit.verified_by = verified_by;
             }
             Ok(())
         })

@@ -1,7 +1,8 @@
 //! Indexing old events under the tags that today's code gives them.
 //!
-//! Postings are added up to a mark. Above it, readers scan by type, so answers are right from the
-//! start and only get faster.
+//! Postings are added up to a **mark**. Above it, readers scan by type, so answers are right from
+//! the start and only get faster. The mark must never pass an event whose postings are not stored,
+//! so each step writes both in one compare-and-swap. That also lets several nodes backfill at once.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -12,11 +13,12 @@ use super::audit::Auditor;
 use super::outdated::OutdatedType;
 use crate::error::Result;
 use crate::event::Types;
-use crate::raw::{Position, Span};
+use crate::raw::{Position, Span, Stored};
 use crate::store::{Document, Space, StateBatch, Store, Term};
 
-/// Records per write. Larger steps make longer, and so fewer, lists of postings.
-const STEP: usize = 65_536;
+/// A step reads about this many records before it writes. Larger steps make longer, and so fewer,
+/// lists of postings, but hold more in memory and lose more work when they are interrupted.
+const RECORDS_PER_STEP: usize = 65_536;
 
 impl OutdatedType {
     /// Loads its mark, which another node may have moved.
@@ -52,20 +54,13 @@ impl OutdatedType {
         let mut reader = self.reader(store, Span { after: progress.value, until });
         let mut postings = HashMap::<Term, Vec<Position>>::default();
         let mut count = 0;
-        while count < STEP
+        while count < RECORDS_PER_STEP
             && let Some(page) = reader.next().await?
         {
             count += page.len();
             for stored in &page {
-                let mut post = |tag: &[u8]| {
-                    let list = postings.entry(Term::backfilled(self.series, tag)).or_default();
-                    list.extend((list.last() != Some(&stored.position)).then_some(stored.position));
-                };
                 if self.owns(stored)? {
-                    types.visit(stored, |part| {
-                        part.for_each_tag(&mut post);
-                        Ok(())
-                    })?;
+                    self.add_postings(stored, types, &mut postings)?;
                 }
             }
         }
@@ -74,11 +69,32 @@ impl OutdatedType {
         let batch =
             StateBatch { postings: postings.into_iter().collect(), ..StateBatch::default() };
         if progress.save(&**store, batch).await? {
+            // Readers trust the index up to the mark, so it moves only after the postings are
+            // stored.
             self.mark.fetch_max(mark.0, Ordering::Release);
             if count > 0 {
                 tracing::info!(event = self.name, version = self.version, done = %mark, of = %until, "backfilling tags");
             }
         }
         Ok(())
+    }
+
+    /// Lists a stored event under each tag of each part that it is converted into.
+    fn add_postings(
+        &self,
+        stored: &Stored,
+        types: &Types,
+        postings: &mut HashMap<Term, Vec<Position>>,
+    ) -> Result<()> {
+        types.visit(stored, |part| {
+            part.for_each_tag(|tag| {
+                let list = postings.entry(Term::backfilled(self.series, tag)).or_default();
+                // The parts of a split event can share a tag, and the position is listed once.
+                if list.last() != Some(&stored.position) {
+                    list.push(stored.position);
+                }
+            });
+            Ok(())
+        })
     }
 }

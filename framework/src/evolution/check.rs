@@ -1,4 +1,8 @@
-//! Holding the running code against the catalogue.
+//! Checking the running code against the catalogue, before it reads any event.
+//!
+//! Every stored version must be declared or ignored. A declared type must read each **witness**, a
+//! stored sample event, back to the same shape, and must still give it every tag that it was stored
+//! with. All problems are reported together, each with a way to mend it.
 
 use super::catalogue::{Catalogue, CatalogueEntry, read_back};
 use crate::error::{Error, Result, guarded};
@@ -12,17 +16,27 @@ impl Catalogue {
     /// Refuses code that would misread or overlook stored events, and notes which types have
     /// gained tags.
     pub fn check(&mut self, types: &Types) -> Result<()> {
-        let check = |entry: &mut CatalogueEntry| match types.get(&entry.name, entry.version) {
-            Some(declared) => check_declared(entry, declared, types).err(),
-            None => check_undeclared(entry, types).err(),
-        };
-        let problems: Vec<_> =
-            guarded(|| Ok(self.entries().into_iter().filter_map(check).collect()))?;
+        // Reading a witness runs the user's serde and tag code, which may panic.
+        let problems = guarded(|| Ok(self.problems(types)))?;
         if problems.is_empty() {
             return Ok(());
         }
         let heading = "the event types would misread or overlook stored events";
         Err(Error::Schema(format!("{heading}\n\n{}", problems.join("\n\n"))))
+    }
+
+    fn problems(&mut self, types: &Types) -> Vec<String> {
+        let mut problems = Vec::new();
+        for entry in self.entries() {
+            let checked = match types.get(&entry.name, entry.version) {
+                Some(declared) => check_declared(entry, declared, types),
+                None => check_undeclared(entry, types),
+            };
+            if let Err(problem) = checked {
+                problems.push(problem);
+            }
+        }
+        problems
     }
 }
 
@@ -32,7 +46,8 @@ impl CatalogueEntry {
         if self.gains_tags { Position::MAX } else { self.tagged_since.previous() }
     }
 
-    /// The type as it is stored, and the upcaster that makes it into `target`.
+    /// Indented Rust source for an error message: the type as it is stored, and the outline of an
+    /// upcaster from it to `target`.
     fn old_type_and_upcaster(&self, target: &str) -> String {
         let Self { name, version, .. } = self;
         let base = type_name(name);
@@ -54,9 +69,10 @@ fn newest<'a>(types: &'a Types, name: &str) -> Option<&'a EventType> {
     types.versions(name).iter().map(|declared| &declared.ty).max_by_key(|ty| ty.label.version)
 }
 
+/// A stored version that no type declares is allowed only if it is raw or explicitly ignored.
 fn check_undeclared(entry: &CatalogueEntry, types: &Types) -> Result<(), String> {
     let CatalogueEntry { name, version, .. } = entry;
-    Err(match newest(types, name) {
+    let problem = match newest(types, name) {
         None if *version == raw::Event::UNTYPED || types.is_ignored(name) => return Ok(()),
         Some(_) if *version == raw::Event::UNTYPED => format!(
             "Raw events are stored under the name `{name}`, which a type now declares. Give that \
@@ -79,7 +95,8 @@ fn check_undeclared(entry: &CatalogueEntry, types: &Types) -> Result<(), String>
              type, and upcast it:\n{}",
             entry.old_type_and_upcaster("NewEvent")
         ),
-    })
+    };
+    Err(problem)
 }
 
 fn check_declared(
@@ -87,41 +104,68 @@ fn check_declared(
     declared: &Declared,
     types: &Types,
 ) -> Result<(), String> {
+    let gains_tags = check_witnesses(entry, declared)
+        .map_err(|difference| explain_difference(entry, declared, types, &difference))?;
+    check_retractions(entry, declared, types)?;
+    entry.gains_tags = gains_tags && declared.upcaster.is_none();
+    Ok(())
+}
+
+/// Reads each witness with the declared type. Returns whether the type gives tags that stored
+/// events may lack, or else how it differs from what is stored.
+fn check_witnesses(entry: &CatalogueEntry, declared: &Declared) -> Result<bool, String> {
     let ty = &declared.ty;
-    let refuse = |difference: String| {
-        let CatalogueEntry { name, version, .. } = &*entry;
-        let target = declared.upcaster.as_ref().and_then(|upcaster| upcaster.targets.first());
-        let advice = match declared.upcaster {
-            Some(_) => "An old version must stay as it was stored:".to_owned(),
-            None => format!(
-                "Undo the change. Or mark the changed type `#[event(version = {})]`, keep the \
-                 stored one beside it, and upcast:",
-                newest(types, name).unwrap_or(ty).label.version.saturating_add(1)
-            ),
-        };
-        format!(
-            "`{}` differs from the stored `{name}` version {version}: {difference}.\n{advice}\n{}",
-            ty.rust_name,
-            entry.old_type_and_upcaster(target.unwrap_or(ty).rust_name)
-        )
-    };
     let mut gains_tags = entry.tag_sources != ty.tag_sources();
     for witness in &entry.witnesses {
-        let tags = read_back(ty, &entry.shape, &witness.payload)
-            .map_err(|cause| refuse(cause.to_string()))?;
+        let tags =
+            read_back(ty, &entry.shape, &witness.payload).map_err(|cause| cause.to_string())?;
         // An upcaster's result gets its own tags, so those of an old version no longer matter.
         if declared.upcaster.is_none()
             && let Some(lost) = witness.tags.iter().find(|tag| !tags.contains(tag))
         {
-            return Err(refuse(format!(
+            return Err(format!(
                 "the event at position {} is stored with the tag `{lost}`, and would now have \
                  {tags:?} (a renamed tag type keeps its key with `#[tag(key = {:?})]`)",
                 witness.position,
                 lost.key()
-            )));
+            ));
         }
         gains_tags |= witness.position >= entry.tagged_since && tags != witness.tags;
     }
+    Ok(gains_tags)
+}
+
+/// The message for a type that differs from its stored version, with the code that would mend it.
+fn explain_difference(
+    entry: &CatalogueEntry,
+    declared: &Declared,
+    types: &Types,
+    difference: &str,
+) -> String {
+    let ty = &declared.ty;
+    let CatalogueEntry { name, version, .. } = entry;
+    let target = declared.upcaster.as_ref().and_then(|upcaster| upcaster.targets.first());
+    let advice = match declared.upcaster {
+        Some(_) => "An old version must stay as it was stored:".to_owned(),
+        None => format!(
+            "Undo the change. Or mark the changed type `#[event(version = {})]`, keep the \
+             stored one beside it, and upcast:",
+            newest(types, name).unwrap_or(ty).label.version.saturating_add(1)
+        ),
+    };
+    format!(
+        "`{}` differs from the stored `{name}` version {version}: {difference}.\n{advice}\n{}",
+        ty.rust_name,
+        entry.old_type_and_upcaster(target.unwrap_or(ty).rust_name)
+    )
+}
+
+/// If retractions of a version are stored, every current type that it becomes must declare them.
+fn check_retractions(
+    entry: &CatalogueEntry,
+    declared: &Declared,
+    types: &Types,
+) -> Result<(), String> {
     let mut readable = types.successors(declared).into_iter().chain([declared]);
     if entry.has_retractions
         && let Some(current) = readable.find(|later| later.upcaster.is_none() && !later.retractable)
@@ -135,6 +179,5 @@ fn check_declared(
             unqualified(current.ty.rust_name)
         ));
     }
-    entry.gains_tags = gains_tags && declared.upcaster.is_none();
     Ok(())
 }

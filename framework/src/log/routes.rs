@@ -1,4 +1,11 @@
 //! Finding, among many queries, the few that an event may match.
+//!
+//! An item of a query matches only events that have all of its tags, so it is enough to list the
+//! item under one of them. Looking up each tag of an event, and [`UNTAGGED`], then finds every
+//! query that can match. It may find others too, or one query twice, so the caller asks the
+//! matcher.
+//!
+//! A **slot** is the caller's own number for a query.
 
 use std::hash::BuildHasher;
 
@@ -7,20 +14,21 @@ use hashbrown::HashTable;
 
 use crate::raw::{Item, Query, Tag};
 
-/// Stands for a tag. Tags that share one cost only a look by the matcher.
+/// The hash of a tag. A collision only gives the matcher one more query to reject.
 pub(crate) type Route = u32;
 
-/// The route of items with no tag. Every event takes it.
+/// The route of items that have no tag. It must be looked up for every event.
 pub(crate) const UNTAGGED: Route = 0;
 
-/// Lists each query item under one of its tags. An event can match only if it has that one.
+/// A multimap from routes to slots. Each pair is an entry of its own, so no route needs a list.
 #[derive(Default)]
 pub(crate) struct Routes {
     table: HashTable<(Route, u32)>,
     hasher: RandomState,
 }
 
-/// The table takes its bucket from the low bits, and its first check from the high ones.
+/// Widens a route to the table's 64-bit hash. Both halves are filled, because the table picks a
+/// bucket by the low bits and filters its entries by the high bits.
 #[inline]
 fn spread(route: Route) -> u64 {
     u64::from(route) << 32 | u64::from(route)
@@ -35,22 +43,27 @@ impl Routes {
     /// The routes under which an item with these tags may be listed.
     #[inline]
     pub fn of_all(&self, tags: &[Tag]) -> impl Iterator<Item = Route> {
-        tags.iter().map(|tag| self.of(tag.as_bytes())).chain(tags.is_empty().then_some(UNTAGGED))
+        let untagged = if tags.is_empty() { Some(UNTAGGED) } else { None };
+        tags.iter().map(|tag| self.of(tag.as_bytes())).chain(untagged)
     }
 
-    /// Of a tenant and a user, say, the user has the shorter list.
+    /// The item's route with the fewest slots. An item with a tenant's and a user's tag is thus
+    /// listed under the user's, and is not looked at for each event of the tenant.
     pub fn rarest(&self, item: &Item) -> Route {
-        let crowd =
-            |route: &Route| if item.tags.len() > 1 { self.slots(*route).count() } else { 0 };
-        self.of_all(&item.tags).min_by_key(crowd).unwrap_or(UNTAGGED)
+        match &item.tags[..] {
+            [] => UNTAGGED,
+            [only] => self.of(only.as_bytes()),
+            tags => {
+                self.of_all(tags).min_by_key(|route| self.slots(*route).count()).unwrap_or(UNTAGGED)
+            }
+        }
     }
 
+    /// The slots that are listed under a route.
     #[inline]
     pub fn slots(&self, route: Route) -> impl Iterator<Item = u32> {
-        self.table
-            .iter_hash(spread(route))
-            .filter(move |entry| entry.0 == route)
-            .map(|entry| entry.1)
+        let candidates = self.table.iter_hash(spread(route));
+        candidates.filter(move |(listed, _)| *listed == route).map(|(_, slot)| *slot)
     }
 
     pub fn add(&mut self, slot: u32, query: &Query) {
@@ -61,6 +74,7 @@ impl Routes {
     }
 
     pub fn remove(&mut self, slot: u32, query: &Query) {
+        // The rarest tag may have changed since the query was added, so all of them are tried.
         let routes: Vec<_> = query.items.iter().flat_map(|item| self.of_all(&item.tags)).collect();
         for route in routes {
             if let Ok(entry) = self.table.find_entry(spread(route), |entry| *entry == (route, slot))

@@ -52,7 +52,8 @@ pub struct EventTypeInfo {
 }
 
 impl App {
-    /// This app's store as it is stored: for searching, verifying and backing up while the app runs.
+    /// This app's store as it is stored: for searching, verifying and backing up while the app
+    /// runs.
     pub fn inspector(&self) -> Inspector {
         Inspector { log: Arc::new(Log::untyped(self.store())) }
     }
@@ -61,27 +62,23 @@ impl App {
 impl Inspector {
     /// Opens a store that exists. A directory must not be in use.
     pub async fn open(location: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self {
-            log: Arc::new(Log::untyped(store::open(location.as_ref(), Opening::Existing).await?)),
-        })
+        let store = store::open(location.as_ref(), Opening::Existing).await?;
+        Ok(Self { log: Arc::new(Log::untyped(store)) })
     }
 
     /// Its format, head and span of time.
     pub async fn info(&self) -> Result<Info> {
         let store = &*self.log.store;
-        let mut first_recorded = None;
         let head = store.head().await?;
+        let mut first_recorded = None;
+        let mut last_recorded = None;
         if head.position > Position::ZERO {
-            first_recorded = Some(store.record(Position(1)).await?.head()?.time);
+            let first = store.record(Position(1)).await?;
+            first_recorded = Some(first.head()?.time);
+            last_recorded = Some(head.time);
         }
         let event_types = Catalogue::load(store).await?.entries().len();
-        Ok(Info {
-            format: FORMAT,
-            head: head.position,
-            first_recorded,
-            last_recorded: first_recorded.and(Some(head.time)),
-            event_types,
-        })
+        Ok(Info { format: FORMAT, head: head.position, first_recorded, last_recorded, event_types })
     }
 
     /// The catalogue, by name and version.

@@ -38,69 +38,101 @@ impl Filter {
     /// Reads a time as an operator writes it: with an offset or, without one, in UTC. A date alone
     /// stands for its start.
     pub fn time(text: &str) -> Result<Timestamp> {
-        let in_utc = || jiff::tz::Offset::UTC.to_timestamp(text.trim().parse()?);
-        let invalid = |_| {
+        let trimmed = text.trim();
+        if let Ok(time) = trimmed.parse() {
+            return Ok(time);
+        }
+        let in_utc = trimmed.parse().and_then(|civil| jiff::tz::Offset::UTC.to_timestamp(civil));
+        in_utc.map_err(|_| {
             Error::Invalid(format!(
                 "{text:?} is not a time; write 2026-03-01 or 2026-03-01T08:00:00+01:00"
             ))
-        };
-        text.trim().parse().or_else(|_| in_utc()).map_err(invalid)
+        })
+    }
+
+    fn query(&self) -> Query {
+        let mut query = Query::types(&self.types);
+        for tag in &self.tags {
+            query = query.tagged(tag.clone());
+        }
+        query
+    }
+
+    /// The positions that the bounds on position and time leave, up to the present head.
+    async fn span(&self, log: &Log) -> Result<Span> {
+        let mut span = Span::up_to(log.head().await?);
+        if let Some(from) = self.from {
+            span.after = from.previous();
+        }
+        if let Some(to) = self.to {
+            span.until = span.until.min(to);
+        }
+        if let Some(since) = self.since {
+            span.after = span.after.max(last_recorded_before(log, since).await?);
+        }
+        if let Some(before) = self.before {
+            span.until = span.until.min(last_recorded_before(log, before).await?);
+        }
+        Ok(span)
     }
 }
 
+async fn last_recorded_before(log: &Log, time: Timestamp) -> Result<Position> {
+    // `Known::Time` includes its own instant.
+    let just_before = time.checked_sub(SignedDuration::from_nanos(1)).unwrap_or(time);
+    log.resolve(Known::Time(just_before)).await
+}
+
+/// The state of the stream that [`Inspector::events`] returns.
 struct Search {
-    filter: Filter,
     query: Query,
+    correlation_id: Option<String>,
+    /// How many more events may be shown.
+    remaining: usize,
     catalogue: Catalogue,
     reader: Reader,
 }
 
 impl Search {
     async fn start(log: &Log, filter: Filter) -> Result<Self> {
-        let query = filter.tags.iter().cloned().fold(Query::types(&filter.types), Query::tagged);
+        let query = filter.query();
         query.check()?;
-        let last_before = async |time: Timestamp| {
-            log.resolve(Known::Time(
-                time.checked_sub(SignedDuration::from_nanos(1)).unwrap_or(time),
-            ))
-            .await
+        let span = filter.span(log).await?;
+        // The catalogue is read after the head, so that it has the shape of every event up to
+        // there.
+        let catalogue = Catalogue::load(&*log.store).await?;
+        let reader = match &filter.correlation_id {
+            Some(id) => log.conversation(id, span),
+            None => log.reader(&query, span),
         };
-        let mut span = Span {
-            after: filter.from.unwrap_or_default().previous(),
-            until: log.head().await?.min(filter.to.unwrap_or(Position::MAX)),
-        };
-        if let Some(since) = filter.since {
-            span.after = span.after.max(last_before(since).await?);
-        }
-        if let Some(before) = filter.before {
-            span.until = span.until.min(last_before(before).await?);
-        }
-        let reader = filter
-            .correlation_id
-            .as_deref()
-            .map_or_else(|| log.reader(&query, span), |id| log.conversation(id, span));
-        let reader =
-            reader.backwards(filter.backwards).expecting(filter.limit.unwrap_or(usize::MAX));
-        // Read after the head, the catalogue has every shape up to there.
-        Ok(Self { filter, query, catalogue: Catalogue::load(&*log.store).await?, reader })
+        let remaining = filter.limit.unwrap_or(usize::MAX);
+        let reader = reader.backwards(filter.backwards).expecting(remaining);
+        Ok(Self { query, correlation_id: filter.correlation_id, remaining, catalogue, reader })
     }
 
+    /// A candidate as JSON, or `None` if it does not pass the filter.
     fn show(&self, stored: &Stored) -> Result<Option<Value>> {
         let record = stored.record()?;
-        let wanted = self.filter.correlation_id.as_deref();
-        let matches = self.query.matches(record.name, |tag| record.has(tag))
-            && wanted.is_none_or(|id| record.correlation() == Some(id));
-        matches.then(|| self.catalogue.json(stored)).transpose()
+        if !self.query.matches(record.name, |tag| record.has(tag)) {
+            return Ok(None);
+        }
+        if let Some(id) = &self.correlation_id
+            && record.correlation() != Some(id)
+        {
+            return Ok(None);
+        }
+        self.catalogue.json(stored).map(Some)
     }
 
+    /// The events of the next page. One that cannot be shown is an error in its place.
     async fn next(mut self) -> Result<Option<(Vec<Result<Value>>, Self)>> {
-        let left = self.filter.limit.unwrap_or(usize::MAX);
-        let Some(page) = (if left == 0 { None } else { self.reader.next().await? }) else {
+        if self.remaining == 0 {
             return Ok(None);
-        };
-        let shown: Vec<_> =
-            page.iter().filter_map(|stored| self.show(stored).transpose()).take(left).collect();
-        self.filter.limit = Some(left - shown.len());
+        }
+        let Some(page) = self.reader.next().await? else { return Ok(None) };
+        let matching = page.iter().filter_map(|stored| self.show(stored).transpose());
+        let shown: Vec<_> = matching.take(self.remaining).collect();
+        self.remaining -= shown.len();
         Ok(Some((shown, self)))
     }
 }
@@ -110,7 +142,8 @@ impl Inspector {
     pub fn events(&self, filter: Filter) -> BoxStream<'static, Result<Value>> {
         let log = self.log.clone();
         let pages = stream::once(async move {
-            Result::<_>::Ok(stream::try_unfold(Search::start(&log, filter).await?, Search::next))
+            let search = Search::start(&log, filter).await?;
+            Result::<_>::Ok(stream::try_unfold(search, Search::next))
         });
         pages.try_flatten().map_ok(stream::iter).try_flatten().boxed()
     }

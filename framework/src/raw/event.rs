@@ -12,7 +12,7 @@ pub struct Event {
     pub(crate) name: CompactString,
     pub(crate) version: u32,
     pub(crate) retracts: Option<EventId>,
-    /// Sorted, and each once.
+    /// The tags are kept sorted and free of duplicates, so that equal events have equal bytes.
     pub(crate) tags: Tags,
     pub(crate) payload: Vec<u8>,
 }
@@ -63,12 +63,13 @@ impl Event {
         self.retracts
     }
 
+    /// The bytes of its name, tags and payload, without the record around them.
     pub(crate) fn size(&self) -> usize {
-        self.name.len()
-            + self.payload.len()
-            + self.tags.iter().map(|tag| tag.as_bytes().len()).sum::<usize>()
+        let tag_bytes: usize = self.tags.iter().map(|tag| tag.as_bytes().len()).sum();
+        self.name.len() + tag_bytes + self.payload.len()
     }
 
+    /// Refuses an event that has no name or is past a limit.
     pub(crate) fn check(&self) -> Result<()> {
         if self.name.is_empty() {
             return Err(Error::Invalid("an event's name must not be empty".into()));
@@ -76,6 +77,9 @@ impl Event {
         Limit::NameBytes.check(self.name.len())?;
         Limit::EventBytes.check(self.payload.len())?;
         Limit::TagsPerEvent.check(self.tags.len())?;
-        self.tags.iter().try_for_each(|tag| Limit::TagBytes.check(tag.as_bytes().len()))
+        for tag in &self.tags {
+            Limit::TagBytes.check(tag.as_bytes().len())?;
+        }
+        Ok(())
     }
 }

@@ -37,7 +37,8 @@ impl fmt::Display for Position {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EventId {
     pub(crate) position: Position,
-    /// Zero, except for the second and later parts of a split event. Not an order.
+    /// Tells the parts of a split event apart. It is zero for the first part and for an event that
+    /// is not split. The other values say nothing about the order of the parts.
     pub(crate) part: u64,
 }
 
@@ -70,10 +71,10 @@ impl std::str::FromStr for EventId {
     /// Reads what `Display` writes.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (position, part) = text.split_once('.').unwrap_or((text, "0"));
-        let id = position.parse().and_then(|position| {
-            Ok(Self { position: Position(position), part: u64::from_str_radix(part, 16)? })
-        });
-        id.map_err(|_| crate::Error::Invalid(format!("{text:?} is not an event's id")))
+        let invalid = |_| crate::Error::Invalid(format!("{text:?} is not an event's id"));
+        let position = Position(position.parse().map_err(invalid)?);
+        let part = u64::from_str_radix(part, 16).map_err(invalid)?;
+        Ok(Self { position, part })
     }
 }
 
@@ -99,6 +100,9 @@ impl From<Timestamp> for Known {
 }
 
 /// The positions above `after`, up to and including `until`.
+///
+/// `after` may exceed `until`, as in the overlap of two spans that do not meet. Such a span is
+/// empty.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Span {
     pub after: Position,
@@ -128,22 +132,30 @@ impl Span {
         self.until.0.saturating_sub(self.after.0)
     }
 
-    /// Its first positions in the order of a scan.
+    /// The `count` positions that a scan meets first: the lowest, or the highest if it goes
+    /// backwards.
     pub fn first(self, count: u64, backwards: bool) -> Self {
-        self.within(if backwards {
+        let first = if backwards {
             Self { after: Position(self.until.0.saturating_sub(count)), ..self }
         } else {
             Self { until: Position(self.after.0.saturating_add(count)), ..self }
+        };
+        self.within(first)
+    }
+
+    /// Every position of the span, in the order of a scan.
+    #[inline]
+    pub fn positions(self, backwards: bool) -> impl Iterator<Item = Position> {
+        // Counting the position before each one cannot overflow, as `after + 1` could.
+        let mut predecessors = self.after.0..self.until.0;
+        std::iter::from_fn(move || {
+            let predecessor =
+                if backwards { predecessors.next_back() } else { predecessors.next() };
+            Some(Position(predecessor? + 1))
         })
     }
 
-    #[inline]
-    pub fn positions(self, backwards: bool) -> impl Iterator<Item = Position> {
-        let mut before = self.after.0..self.until.0;
-        std::iter::from_fn(move || if backwards { before.next_back() } else { before.next() })
-            .map(|before| Position(before + 1))
-    }
-
+    /// The positions that both spans hold.
     pub fn within(self, other: Self) -> Self {
         Self { after: self.after.max(other.after), until: self.until.min(other.until) }
     }

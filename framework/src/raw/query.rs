@@ -1,4 +1,7 @@
 //! Queries, conditions and the one matcher.
+//!
+//! `Query::matches` alone decides whether an event matches. Indexes and routes only narrow down the
+//! events that it is asked about, so every reader and every store gives the same answer.
 
 use std::sync::Arc;
 
@@ -12,7 +15,7 @@ use crate::limit::Limit;
 
 pub(crate) type TypeNames = Arc<[CompactString]>;
 
-/// Matches an event that has one of `types` (none: any) and all of `tags`.
+/// Matches an event that has one of `types` and all of `tags`. Empty `types` admit any type.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Item {
     pub types: TypeNames,
@@ -22,7 +25,7 @@ pub(crate) struct Item {
 impl Item {
     #[inline]
     pub fn admits(&self, name: impl AsRef<[u8]>) -> bool {
-        self.types.is_empty() || self.types.iter().any(|own| own.as_bytes() == name.as_ref())
+        self.types.is_empty() || self.types.iter().any(|wanted| wanted.as_bytes() == name.as_ref())
     }
 }
 
@@ -62,7 +65,9 @@ impl Query {
     #[must_use]
     pub fn tagged(mut self, tag: impl Into<Tag>) -> Self {
         let tag = tag.into();
-        self.items.iter_mut().for_each(|item| item.tags.push(tag.clone()));
+        for item in &mut self.items {
+            item.tags.push(tag.clone());
+        }
         self
     }
 
@@ -75,10 +80,11 @@ impl Query {
 
     /// Keeps only events of `types`. An item that shares no type with them is dropped.
     pub(crate) fn narrowed(mut self, types: &TypeNames) -> Self {
-        self.items.retain(|item| {
+        for item in &mut self.items {
             item.types = types.iter().filter(|name| item.admits(name)).cloned().collect();
-            !item.types.is_empty()
-        });
+        }
+        // An item that was left with no types would match every type.
+        self.items.retain(|item| !item.types.is_empty());
         self
     }
 
@@ -90,11 +96,16 @@ impl Query {
 
     pub(crate) fn check(&self) -> Result<()> {
         Limit::ModelsPerDecision.check(self.items.len())?;
-        self.items.iter().try_for_each(|item| {
+        for item in &self.items {
             Limit::TagsPerEvent.check(item.tags.len())?;
-            item.types.iter().try_for_each(|name| Limit::NameBytes.check(name.len()))?;
-            item.tags.iter().try_for_each(|tag| Limit::TagBytes.check(tag.as_bytes().len()))
-        })
+            for name in item.types.iter() {
+                Limit::NameBytes.check(name.len())?;
+            }
+            for tag in &item.tags {
+                Limit::TagBytes.check(tag.as_bytes().len())?;
+            }
+        }
+        Ok(())
     }
 
     /// The query in a form that can be digested.

@@ -1,4 +1,15 @@
-//! The stored form of an event, the same in every store.
+//! The stored form of an event, the same in every store and in backups.
+//!
+//! A record is the postcard encoding of [`Record`], and that format must never change.
+//!
+//! - serde writes a record, but [`Record::parse`] reads it by hand, so the two must agree on every
+//!   field.
+//! - The recorded time comes first and has a fixed width, so a head can be read from a prefix.
+//! - A record does not hold its position. It holds its place within its append, so any one record
+//!   tells where that append starts and ends.
+//!
+//! A **frame** is a byte string behind its length, and a **varint** is postcard's encoding of an
+//! unsigned number: seven bits a byte, lowest first, with the top bit set on all but the last.
 
 use std::borrow::Cow;
 use std::io::Write;
@@ -10,6 +21,16 @@ use smallvec::SmallVec;
 
 use super::{Event, EventId, Origin, Position, Recorded, Tag};
 use crate::error::{Error, Result};
+
+/// Records are cut from shared buffers of this size. A larger buffer saves allocations, but one
+/// surviving record keeps all of it in memory.
+const BUFFER_BYTES: usize = 32 << 10;
+
+/// The room reserved for a record's numbers and lengths, so that its buffer need not grow.
+const RECORD_OVERHEAD_BYTES: usize = 64;
+
+/// An event's tags are framed on the stack up to this size, and cost an allocation beyond it.
+const INLINE_TAG_BYTES: usize = 256;
 
 /// The end of the log: its last position and that event's recorded time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +48,8 @@ impl Head {
         Ok(Self { position, time: time(second, nanosecond, position)? })
     }
 
-    /// The recorded time of the next append: the clock, unless that has not passed this head.
+    /// The recorded time of the next append. Times must rise strictly, so it is one nanosecond
+    /// after this head if the clock has stood still or gone back.
     pub fn next_time(self, clock: Timestamp) -> Timestamp {
         if clock > self.time {
             return clock;
@@ -46,13 +68,13 @@ pub(crate) struct Stored {
 /// A record's fields. Their order and types are the storage format.
 #[derive(Debug, Serialize)]
 pub(crate) struct Record<'a> {
-    /// Little-endian, since they would be long as varints.
+    /// The recorded time has a fixed width, little-endian, because it would be longer as varints.
     second: &'a [u8; 8],
     nanosecond: &'a [u8; 4],
     /// How many events of the same append come before this one, and after it.
     preceding: u32,
     following: u32,
-    /// Text, which readers only compare.
+    /// The name is text, but is kept as bytes so that comparing it needs no UTF-8 check.
     #[serde(with = "serde_bytes")]
     pub name: &'a [u8],
     pub version: u32,
@@ -76,11 +98,12 @@ impl Stored {
         origin: &Origin,
         buffer: &mut BytesMut,
     ) -> impl Iterator<Item = Self> {
-        const CHUNK: usize = 32 << 10;
         let origin = if *origin == Origin::default() { Bytes::new() } else { to_bytes(origin) };
         events.iter().enumerate().map(move |(index, event)| {
-            let mut tags = SmallVec::<[u8; 256]>::new();
-            event.tags.iter().for_each(|tag| put_frame(&mut tags, tag.as_bytes()));
+            let mut tags = SmallVec::<[u8; INLINE_TAG_BYTES]>::new();
+            for tag in &event.tags {
+                put_frame(&mut tags, tag.as_bytes());
+            }
             let record = Record {
                 second: &time.as_second().to_le_bytes(),
                 nanosecond: &time.subsec_nanosecond().to_le_bytes(),
@@ -93,12 +116,14 @@ impl Stored {
                 tags: &tags,
                 payload: &event.payload,
             };
-            let size = event.name.len() + origin.len() + tags.len() + event.payload.len() + 64;
+            let content = event.name.len() + origin.len() + tags.len() + event.payload.len();
+            let size = content + RECORD_OVERHEAD_BYTES;
             if buffer.capacity() < size {
-                *buffer = BytesMut::with_capacity(size.max(CHUNK));
+                *buffer = BytesMut::with_capacity(size.max(BUFFER_BYTES));
             }
             put(buffer.writer(), &record);
-            Self { position: Position(after.0 + 1 + index as u64), bytes: buffer.split().freeze() }
+            let position = Position(after.0 + 1 + index as u64);
+            Self { position, bytes: buffer.split().freeze() }
         })
     }
 
@@ -124,7 +149,8 @@ impl Stored {
 }
 
 impl<'a> Record<'a> {
-    /// Every reader does this for every record, and through serde it took a fifth of a replay.
+    /// Decodes a record by hand. Every reader does this for every record, and through serde it took
+    /// a fifth of a replay's time.
     #[inline(always)]
     pub fn parse(mut bytes: &'a [u8], position: Position) -> Result<Self> {
         Self::take(&mut bytes).ok_or_else(|| malformed(position))
@@ -132,20 +158,35 @@ impl<'a> Record<'a> {
 
     #[inline(always)]
     fn take(rest: &mut &'a [u8]) -> Option<Self> {
+        // The fields must be taken in the order in which `Record` declares them.
+        let second = rest.split_off(..8)?.as_array()?;
+        let nanosecond = rest.split_off(..4)?.as_array()?;
+        let preceding = varint(rest)?.try_into().ok()?;
+        let following = varint(rest)?.try_into().ok()?;
+        let name = frame(rest)?;
+        let version = varint(rest)?.try_into().ok()?;
+        let is_retraction = varint(rest)? != 0;
+        let retracts = if is_retraction {
+            let position = Position(varint(rest)?);
+            let part = varint(rest)?;
+            Some(EventId { position, part })
+        } else {
+            None
+        };
+        let origin = frame(rest)?;
+        let tags = frame(rest)?;
+        let payload = frame(rest)?;
         Some(Self {
-            second: rest.split_off(..8)?.as_array()?,
-            nanosecond: rest.split_off(..4)?.as_array()?,
-            preceding: varint(rest)?.try_into().ok()?,
-            following: varint(rest)?.try_into().ok()?,
-            name: frame(rest)?,
-            version: varint(rest)?.try_into().ok()?,
-            retracts: match varint(rest)? {
-                0 => None,
-                _ => Some(EventId { position: Position(varint(rest)?), part: varint(rest)? }),
-            },
-            origin: frame(rest)?,
-            tags: frame(rest)?,
-            payload: frame(rest)?,
+            second,
+            nanosecond,
+            preceding,
+            following,
+            name,
+            version,
+            retracts,
+            origin,
+            tags,
+            payload,
         })
     }
 
@@ -163,6 +204,7 @@ impl<'a> Record<'a> {
         self.tags().any(|stored| stored == tag.as_bytes())
     }
 
+    /// The correlation id. Only the first two fields of the [`Origin`] are decoded, with no copy.
     #[inline]
     pub fn correlation(&self) -> Option<&'a str> {
         let (_user, correlation): (Option<&str>, _) = postcard::from_bytes(self.origin).ok()?;
@@ -176,12 +218,8 @@ impl<'a> Record<'a> {
             bytes => Some(postcard::from_bytes(bytes).map_err(|_| malformed(id.position))?),
         };
         let append = Position(id.position.0.saturating_sub(self.preceding.into()));
-        Ok(Recorded {
-            id,
-            append,
-            time: time(*self.second, *self.nanosecond, id.position)?,
-            origin,
-        })
+        let time = time(*self.second, *self.nanosecond, id.position)?;
+        Ok(Recorded { id, append, time, origin })
     }
 }
 
@@ -228,21 +266,23 @@ pub(crate) fn frames(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || frame(&mut rest))
 }
 
+/// Takes one frame off the front of `rest`. Returns `None` if it is cut short.
 #[inline]
 pub(crate) fn frame<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = varint(rest)?.try_into().ok()?;
     rest.split_off(..length)
 }
 
-/// Takes one of postcard's numbers off the front. Nearly all of ours have one byte or two.
+/// Takes one varint off the front of `rest`. Nearly all of ours have one or two bytes, so only
+/// those cases are inlined.
 #[inline]
 pub(crate) fn varint(rest: &mut &[u8]) -> Option<u64> {
-    let number;
-    (number, *rest) = match *rest {
+    let (number, after) = match *rest {
         [low @ ..0x80, rest @ ..] => (u64::from(*low), rest),
         [low, high @ ..0x80, rest @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, rest),
         longer => long_varint(longer)?,
     };
+    *rest = after;
     Some(number)
 }
 

@@ -19,7 +19,10 @@ pub(crate) struct Origin {
 impl Origin {
     pub fn check(&self) -> Result<()> {
         let ids = [&self.user, &self.correlation, &self.causation];
-        ids.into_iter().flatten().try_for_each(|id| Limit::NameBytes.check(id.len()))
+        for id in ids.into_iter().flatten() {
+            Limit::NameBytes.check(id.len())?;
+        }
+        Ok(())
     }
 }
 

@@ -35,6 +35,8 @@ impl Tag {
         Ok(tag)
     }
 
+    /// Whether `key` is not empty and holds no colon. It is `const`, which rules out iterators, so
+    /// that keys can be checked at compile time.
     pub(crate) const fn is_key(key: &str) -> bool {
         let bytes = key.as_bytes();
         let mut i = 0;
@@ -44,6 +46,7 @@ impl Tag {
         i > 0 && i == bytes.len()
     }
 
+    /// Makes a tag without checking its key or its length.
     #[inline]
     pub(crate) fn join(key: &str, value: &str) -> Self {
         let mut text = CompactString::with_capacity(key.len() + 1 + value.len());
@@ -68,10 +71,18 @@ impl Tag {
         self.0.split_once(':').map_or("", |(_, value)| value)
     }
 
+    /// Whether both tags have the same key. It compares in one pass, without splitting either tag.
     #[inline]
     pub(crate) fn has_key_of(&self, other: &Self) -> bool {
-        let mut pairs = self.as_bytes().iter().zip(other.as_bytes());
-        pairs.find(|(a, b)| a != b || **a == b':').is_some_and(|(a, b)| a == b)
+        for (ours, theirs) in self.as_bytes().iter().zip(other.as_bytes()) {
+            if ours != theirs {
+                return false;
+            }
+            if *ours == b':' {
+                return true;
+            }
+        }
+        false
     }
 
     #[inline]

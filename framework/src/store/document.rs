@@ -1,4 +1,8 @@
-//! A value of our own in the state, changed by compare-and-swap.
+//! One of the framework's own values in the keyed state, changed by compare-and-swap.
+//!
+//! A document remembers the bytes that it last loaded or saved. A save writes only if the store
+//! still has those bytes, so of two nodes that change it at once, one finds out and must load it
+//! again.
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -10,13 +14,18 @@ use crate::raw::record::{from_bytes, to_bytes};
 
 pub(crate) struct Document<T> {
     key: StateKey,
+    /// What the store held at the last load or save, or `None` if the key was absent.
     stored: Option<Bytes>,
     pub value: T,
 }
 
 impl<T: Default + Serialize + DeserializeOwned> Document<T> {
+    /// Decodes what is stored under `key`. An absent document has the default value.
     pub fn new(key: StateKey, stored: Option<Bytes>) -> Result<Self> {
-        let value = stored.as_deref().map(from_bytes).transpose()?.unwrap_or_default();
+        let value = match &stored {
+            Some(bytes) => from_bytes(bytes)?,
+            None => T::default(),
+        };
         Ok(Self { key, stored, value })
     }
 
@@ -28,14 +37,14 @@ impl<T: Default + Serialize + DeserializeOwned> Document<T> {
     /// Every document of a space whose keys are names.
     pub async fn all(store: &dyn Store, space: Space) -> Result<Vec<(String, T)>> {
         let entries = store.range(Range::prefix(space.key())).await?;
-        let named = |(key, bytes): (StateKey, Bytes)| {
-            let name = String::from_utf8(key.0[1..].to_vec());
-            Ok((
-                name.map_err(|_| Error::Damaged("a stored name is not text".into()))?,
-                from_bytes(&bytes)?,
-            ))
-        };
-        entries.into_iter().map(named).collect()
+        let mut documents = Vec::with_capacity(entries.len());
+        for (key, bytes) in entries {
+            // The first byte of a key is its space.
+            let name = String::from_utf8(key.0[1..].to_vec())
+                .map_err(|_| Error::Damaged("a stored name is not text".into()))?;
+            documents.push((name, from_bytes(&bytes)?));
+        }
+        Ok(documents)
     }
 
     pub fn exists(&self) -> bool {
@@ -47,7 +56,11 @@ impl<T: Default + Serialize + DeserializeOwned> Document<T> {
         Ok(store.get_one(self.key.clone()).await? != self.stored)
     }
 
-    /// Stores the value together with `batch`. False, with nothing stored, if it is outdated.
+    /// Stores the value and `batch` atomically. Returns false, and stores nothing, if someone else
+    /// has changed the document.
+    ///
+    /// If the value is unchanged and `batch.writes` is empty, it returns true without asking the
+    /// store.
     pub async fn save(&mut self, store: &dyn Store, mut batch: StateBatch) -> Result<bool> {
         let bytes = Some(to_bytes(&self.value));
         if bytes == self.stored && batch.writes.is_empty() {
@@ -62,7 +75,8 @@ impl<T: Default + Serialize + DeserializeOwned> Document<T> {
         Ok(is_saved)
     }
 
-    /// Makes an operator's change, however often others get in between.
+    /// Loads the document, applies `change` and saves it. If another writer gets in between, it
+    /// starts again, so `change` may run several times.
     pub async fn update<R>(
         store: &dyn Store,
         key: StateKey,

@@ -1,4 +1,12 @@
-//! What the index knows, and how to ask it. It yields candidates; the matcher has the last word.
+//! What the index knows, and how to ask it.
+//!
+//! The index lists each record under its [`Term`]s: its type's name, its tags and its correlation
+//! id. One such entry is a **posting**, and holds the record's position and [`TypeHash`]. A
+//! [`Scan`] asks a store for one [`Page`] of the records that some [`Clause`] lists.
+//!
+//! - Terms and type hashes are stored, so the way they are computed must never change.
+//! - Hashes can collide, so a page holds only candidates. It may have records that do not match,
+//!   but it omits none that do. The caller must ask the matcher.
 
 use std::sync::Arc;
 
@@ -14,6 +22,7 @@ use crate::raw::{Position, Record, Span, Stored};
 pub(crate) struct Term(pub u64);
 
 impl Term {
+    /// The top bit marks the terms that a backfill adds, which cannot be derived from a record.
     const BACKFILLED: u64 = 1 << 63;
 
     #[inline]
@@ -21,6 +30,7 @@ impl Term {
         Self(xxh3_64(tag) & !Self::BACKFILLED)
     }
 
+    /// The hash is inverted, so that a name and a tag with the same text are different terms.
     #[inline]
     pub fn name(name: impl AsRef<[u8]>) -> Self {
         Self(!xxh3_64(name.as_ref()) & !Self::BACKFILLED)
@@ -43,17 +53,20 @@ impl Term {
     /// The terms that a store lists a record under.
     #[inline]
     pub fn all_of<'a>(record: &Record<'a>) -> impl Iterator<Item = Self> + use<'a> {
-        let own = [Some(Self::name(record.name)), record.correlation().map(Self::correlation)];
-        own.into_iter().flatten().chain(record.tags().map(Self::tag))
+        let name = Self::name(record.name);
+        let correlation = record.correlation().map(Self::correlation);
+        std::iter::once(name).chain(correlation).chain(record.tags().map(Self::tag))
     }
 
-    /// Stands for one posting, in a form that SQL can compute too. Backfilled ones count for nothing.
+    /// A checksum of one posting, simple enough for SQL to compute too. Verifying compares its sum
+    /// over the index with that over the log. A backfilled posting gives zero, because it cannot be
+    /// derived from the log alone.
     #[inline]
-    pub fn digest(self, position: Position, kind: TypeHash) -> i128 {
+    pub fn digest(self, position: Position, type_hash: TypeHash) -> i128 {
         if self.is_backfilled() {
             0
         } else {
-            (self.0 ^ (position.0 << TypeHash::BITS | u64::from(kind.0))).into()
+            (self.0 ^ (position.0 << TypeHash::BITS | u64::from(type_hash.0))).into()
         }
     }
 }
@@ -65,17 +78,20 @@ pub(crate) struct TypeHash(pub u32);
 
 impl TypeHash {
     pub const BITS: u32 = 24;
+    /// The low byte holds that of the version. The two bytes above it come from the name's hash.
+    const VERSION_MASK: u32 = 0xff;
 
     #[inline]
     pub fn of(name: impl AsRef<[u8]>, version: u32) -> Self {
-        Self(u32::from(xxh3_64(name.as_ref()) as u16) << 8 | u32::from(version as u8))
+        let name_hash = u32::from(xxh3_64(name.as_ref()) as u16);
+        Self(name_hash << 8 | (version & Self::VERSION_MASK))
     }
 }
 
-/// The kinds that a clause wants. None at all means any.
+/// The types that a clause wants. If `wanted` is empty, it admits every type.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct TypeFilter {
-    /// The bits that count.
+    /// The bits of a [`TypeHash`] that are compared. Leaving out the version's admits any version.
     pub mask: u32,
     pub wanted: SmallVec<[TypeHash; 4]>,
 }
@@ -83,16 +99,18 @@ pub(crate) struct TypeFilter {
 impl TypeFilter {
     /// These types, in any version.
     pub fn named<'a>(names: impl Iterator<Item = &'a str>) -> Self {
-        Self { mask: !0xff, wanted: names.map(|name| TypeHash::of(name, 0)).collect() }
+        let wanted = names.map(|name| TypeHash::of(name, 0)).collect();
+        Self { mask: !TypeHash::VERSION_MASK, wanted }
     }
 
+    /// This type, in this version alone.
     pub fn exactly(name: &str, version: u32) -> Self {
         Self { mask: !0, wanted: [TypeHash::of(name, version)].into_iter().collect() }
     }
 
     #[inline]
-    pub fn admit(&self, kind: TypeHash) -> bool {
-        self.wanted.is_empty() || self.wanted.contains(&TypeHash(kind.0 & self.mask))
+    pub fn admit(&self, type_hash: TypeHash) -> bool {
+        self.wanted.is_empty() || self.wanted.contains(&TypeHash(type_hash.0 & self.mask))
     }
 }
 
@@ -105,28 +123,35 @@ pub(crate) struct Clause {
 }
 
 impl Clause {
-    /// Whether a record has all the terms. Backfilled ones it never has.
+    /// Whether a record has all the terms. It is false if any of them is a backfilled term, since
+    /// those are not in the record.
     pub fn lists(&self, record: &Record<'_>) -> bool {
-        self.terms.iter().all(|term| Term::all_of(record).any(|own| own == *term))
+        self.terms.iter().all(|term| Term::all_of(record).any(|listed| listed == *term))
     }
 
-    /// Adds itself to `clauses`. One that differs only in its kinds takes those on, to save a search.
+    /// Adds this clause to `clauses`. If one of them differs only in its types, the two are merged,
+    /// which saves a search of the index.
     pub fn join(self, clauses: &mut Vec<Self>) {
-        let is_twin = |other: &&mut Self| {
-            (&other.terms, other.span, other.kinds.mask)
-                == (&self.terms, self.span, self.kinds.mask)
-                && !(other.kinds.wanted.is_empty() || self.kinds.wanted.is_empty())
-        };
-        match clauses.iter_mut().find(is_twin) {
-            Some(twin) => twin.kinds.wanted.extend(self.kinds.wanted),
+        match clauses.iter_mut().find(|other| self.can_merge_with(other)) {
+            Some(other) => other.kinds.wanted.extend(self.kinds.wanted),
             None => clauses.push(self),
         }
     }
+
+    fn can_merge_with(&self, other: &Self) -> bool {
+        // An empty filter admits every type, and would stop doing so if types were added to it.
+        let both_name_types = !self.kinds.wanted.is_empty() && !other.kinds.wanted.is_empty();
+        both_name_types
+            && self.terms == other.terms
+            && self.span == other.span
+            && self.kinds.mask == other.kinds.mask
+    }
 }
 
+/// A request for one page of records.
 #[derive(Debug, Clone)]
 pub(crate) struct Scan {
-    /// Any of these, or with `None` every event.
+    /// A record is a candidate if any of these lists it. With `None`, every record is.
     pub clauses: Option<Arc<[Clause]>>,
     pub span: Span,
     pub backwards: bool,
@@ -134,15 +159,19 @@ pub(crate) struct Scan {
     pub limit: usize,
     /// Asks for a page that goes on, past its limits, to the end of an append. A store may decline.
     pub whole_appends: bool,
-    /// Whether this goes on from a full page.
+    /// Whether this continues an earlier page, and so is likely to fill its own.
     pub is_long: bool,
-    /// Whether records that no clause lists do no harm, where they are quicker to give than to skip.
+    /// Whether the store may also return records that no clause lists, where reading straight
+    /// through the log is quicker than following the index.
     pub may_sweep: bool,
 }
 
 impl Scan {
+    /// The largest `limit`. Larger pages spread the fixed cost of a read over more records, but
+    /// take more memory and delay the first of them.
     pub const PAGE_RECORDS: usize = 8192;
-    /// A page ends with the record that takes it past this size.
+    /// A page ends with the record that takes it to this size, which bounds its memory where
+    /// records are large.
     pub const PAGE_BYTES: usize = 1 << 20;
 
     pub fn everything(span: Span) -> Self {
@@ -160,19 +189,35 @@ impl Scan {
     /// Makes a page of the records that `source` adds, in scan order, until it is told to stop.
     #[inline]
     pub fn fill(&self, source: impl FnOnce(&mut PageBuilder<'_>) -> Result<()>) -> Result<Page> {
-        let records = Vec::with_capacity(if self.is_long { self.limit } else { 0 });
+        // A first page is often tiny, so room is reserved only for later ones.
+        let capacity = if self.is_long { self.limit } else { 0 };
+        let records = Vec::with_capacity(capacity);
         let mut page = PageBuilder { scan: self, records, bytes: 0, end: None, rest: None };
         source(&mut page)?;
+        // If the page did not fill up, the source has run through the whole span.
         let rest = page.rest.unwrap_or(Span { after: self.span.until, ..self.span });
         Ok(Page { records: page.records, rest })
+    }
+
+    /// The position at which a page ends, given the record that has filled it.
+    fn page_end(&self, last: &Stored) -> Position {
+        if self.backwards || !self.whole_appends {
+            return last.position;
+        }
+        // A malformed record is not reported here, because it fails when the caller reads it.
+        last.append_end().unwrap_or(last.position)
     }
 
     /// As [`Scan::fill`], from records that are at hand.
     #[cfg(feature = "postgres")]
     pub fn take(&self, records: impl Iterator<Item = Result<Stored>>) -> Result<Page> {
-        use itertools::Itertools;
         self.fill(|page| {
-            records.process_results(|mut records| _ = records.all(|record| page.add(record)))
+            for record in records {
+                if !page.add(record?) {
+                    break;
+                }
+            }
+            Ok(())
         })
     }
 }
@@ -182,30 +227,36 @@ pub(crate) struct PageBuilder<'a> {
     scan: &'a Scan,
     pub records: Vec<Stored>,
     bytes: usize,
-    /// Known once the page is full.
+    /// The last position that belongs in the page. It is fixed when a limit is first reached.
     end: Option<Position>,
+    /// What is left to scan. It is set once the page has reached `end`.
     rest: Option<Span>,
 }
 
 impl PageBuilder<'_> {
-    /// False once the page takes no more.
+    /// Offers the next record of the scan. Returns whether the page wants another.
     #[inline(always)]
     pub fn add(&mut self, record: Stored) -> bool {
         self.bytes += record.bytes.len();
         self.records.push(record);
-        (self.records.len() < self.scan.limit && self.bytes < Scan::PAGE_BYTES) || self.goes_on()
+        let has_room = self.records.len() < self.scan.limit && self.bytes < Scan::PAGE_BYTES;
+        has_room || self.continues_past_limit()
     }
 
+    /// Whether a full page needs more records to finish its append. If not, this closes the page.
     #[cold]
-    fn goes_on(&mut self) -> bool {
-        let Scan { span, backwards, whole_appends, .. } = *self.scan;
+    fn continues_past_limit(&mut self) -> bool {
         let Some(last) = self.records.last() else { return true };
-        // A record that is malformed fails when it is read.
-        let append_end = || (whole_appends && !backwards).then(|| last.append_end().ok()).flatten();
-        let end = *self.end.get_or_insert_with(|| append_end().unwrap_or(last.position));
-        self.rest = (last.position >= end).then(|| span.past(end, backwards));
-        self.records.pop_if(|last| last.position > end);
-        self.rest.is_none()
+        let end = *self.end.get_or_insert_with(|| self.scan.page_end(last));
+        if last.position < end {
+            return true;
+        }
+        if last.position > end {
+            // The append had no more candidates, and this record belongs to the next page.
+            self.records.pop();
+        }
+        self.rest = Some(self.scan.span.past(end, self.scan.backwards));
+        false
     }
 }
 

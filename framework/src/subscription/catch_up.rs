@@ -1,4 +1,8 @@
 //! Catch-up subscriptions: every matching event once, in order, from history on into the present.
+//!
+//! A follower reads from its cursor to the head, waits for the hub to wake it, and reads again.
+//! There is no switch from history to live events at which one could be lost or repeated. The
+//! cursor only moves to the end of an append, so a subscriber never sees half of one.
 
 use std::fmt;
 use std::pin::Pin;
@@ -30,15 +34,15 @@ pub(super) struct Follower<E> {
     selection: Selection<E>,
     listener: Listener,
     pub position: Position,
-    /// With the head that it ends at.
+    /// The read that is under way, and the head at which it ends.
     reader: Option<(Reader, Position)>,
     is_caught_up: bool,
-    /// Comes after the events before it.
+    /// An error that is held back until the events before it have been handed out.
     failure: Option<Error>,
 }
 
 impl<E> Follower<E> {
-    /// `selection` has been checked.
+    /// The caller must have checked `selection` against the declared types.
     pub fn new(hub: &Arc<Hub>, selection: Selection<E>, after: Position) -> Self {
         let listener = hub.listen(&selection.query);
         Self {
@@ -51,39 +55,27 @@ impl<E> Follower<E> {
         }
     }
 
-    /// Dropping the future loses nothing.
+    /// The next batch. It is cancel-safe: dropping the future loses no event.
     pub async fn next(&mut self) -> Result<Batch<E>> {
-        self.failure.clone().map_or(Ok(()), Err)?;
-        let log = &*self.listener.hub.log;
-        while self.reader.is_none() {
-            if self.is_caught_up {
-                self.listener.wait(self.position).await;
-            }
-            let head = if self.is_caught_up { log.seen().await? } else { log.head().await? };
-            if log.closed.is_cancelled() {
-                return Err(Error::Closed);
-            }
-            if head < self.position && !self.is_caught_up {
-                return Err(Error::Invalid(format!(
-                    "the cursor {} is past the head, {head}: it belongs to another store, or this one has been restored",
-                    self.position
-                )));
-            }
-            if head > self.position || !self.is_caught_up {
-                self.reader = Some((
-                    log.reader(&self.selection.query, Span { after: self.position, until: head }),
-                    head,
-                ));
-            }
+        if let Some(error) = &self.failure {
+            return Err(error.clone());
         }
-        let Some((reader, head)) = &mut self.reader else {
-            unreachable!("the loop ends with a reader")
-        };
+        if self.reader.is_none() {
+            let head = self.next_head().await?;
+            let span = Span { after: self.position, until: head };
+            let reader = self.listener.hub.log.reader(&self.selection.query, span);
+            self.reader = Some((reader, head));
+        }
+        let (reader, head) = self.reader.as_mut().expect("a read is under way");
         let page = reader.next().await?.unwrap_or_default();
+
+        // Nothing below may await, because the page has left the reader and would be lost.
+        let types = &self.listener.hub.log.types;
         let mut events = Vec::with_capacity(page.len());
         let mut position = reader.scanned();
         for stored in &page {
-            if let Err(error) = self.selection.select(&log.types, stored, &mut events) {
+            if let Err(error) = self.selection.select(types, stored, &mut events) {
+                // The batch ends before the append that holds the unreadable event.
                 position = stored.append_start()?.previous().max(self.position);
                 events.retain(|(_, recorded)| recorded.position() <= position);
                 self.failure = Some(error);
@@ -92,8 +84,38 @@ impl<E> Follower<E> {
         }
         self.position = position;
         self.is_caught_up = position == *head;
-        self.reader.take_if(|_| self.is_caught_up);
+        if self.is_caught_up {
+            self.reader = None;
+        }
         Ok(Batch { events, position, is_caught_up: self.is_caught_up })
+    }
+
+    /// The head to read up to next. The first read starts at once, even with nothing to read, so
+    /// that the subscriber learns that it has caught up. Later reads wait for the log to grow.
+    async fn next_head(&mut self) -> Result<Position> {
+        let log = &*self.listener.hub.log;
+        loop {
+            let head = if self.is_caught_up {
+                self.listener.wait(self.position).await;
+                log.seen().await?
+            } else {
+                log.head().await?
+            };
+            if log.closed.is_cancelled() {
+                return Err(Error::Closed);
+            }
+            if self.is_caught_up && head <= self.position {
+                continue;
+            }
+            if head < self.position {
+                return Err(Error::Invalid(format!(
+                    "the cursor {} is past the head, {head}: it belongs to another store, or this \
+                     one has been restored",
+                    self.position
+                )));
+            }
+            return Ok(head);
+        }
     }
 }
 
@@ -132,7 +154,8 @@ impl<E: Send + 'static> Subscription<E> {
         let follower = selection.map(|selection| Follower::new(&self.hub, selection, self.after));
         let next = |follower: Result<Follower<E>>| async move {
             let mut follower = follower?;
-            Ok(Some((follower.next().await?, Ok(follower))))
+            let batch = follower.next().await?;
+            Ok(Some((batch, Ok(follower))))
         };
         stream::try_unfold(follower, next).boxed()
     }
@@ -145,6 +168,7 @@ impl<E: Send + 'static> Stream for Subscription<E> {
         let batches = self.started.take().unwrap_or_else(|| self.start());
         let polled = self.started.insert(batches).poll_next_unpin(context);
         if let Poll::Ready(Some(Ok(batch))) = &polled {
+            // If `of` restarts the stream, it goes on from here.
             self.after = batch.position;
         }
         polled

@@ -1,6 +1,8 @@
 //! Wakes only the subscribers that a new event matches, so that idle ones cost next to nothing.
 //!
-//! It hands them nothing: a subscriber that wakes reads from the log, exactly as when catching up.
+//! The hub hands out no events: a subscriber that wakes reads from the log, exactly as when
+//! catching up. A needless wake-up is therefore harmless. None may be missed, so a subscriber
+//! listens before it reads, and a wake-up that comes before its wait is kept for it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,24 +17,40 @@ use crate::log::{Log, Routes, UNTAGGED};
 use crate::raw::{Position, Query, Span, Stored};
 use crate::worker::{ChildSpec, Worker};
 
-/// How often a subscriber that nothing matches hears how far the log has come.
-const PROGRESS: Duration = Duration::from_millis(500);
+/// How often a subscriber that nothing matches hears how far the log has come. A shorter interval
+/// keeps its cursor fresher, but costs every idle subscriber a read each time.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
+
+/// A scan of more events than this shows that the log is busy, and the hub then pauses. A quiet log
+/// gets no pause, and so no added latency.
+const BUSY_SCAN_EVENTS: u64 = 8;
+
+/// The pause lets several commits share one scan and one wake-up, and delays subscribers as long.
+const BUSY_PAUSE: Duration = Duration::from_millis(1);
 
 pub(crate) struct Hub {
     pub(super) log: Arc<Log>,
     listeners: Mutex<Listeners>,
+    /// Wakes the hub when its first listener arrives. Without listeners it reads nothing.
     joined: Notify,
 }
 
 #[derive(Default)]
 struct Listeners {
-    all: Slab<(Query, Arc<Notify>)>,
+    /// The keys are the slots in `routes`.
+    all: Slab<ListenerEntry>,
     routes: Routes,
     /// Listeners have been woken for their events up to here.
     scanned: Position,
 }
 
-/// Make it before reading, so that no event falls between the read and the wait.
+struct ListenerEntry {
+    query: Query,
+    matched: Arc<Notify>,
+}
+
+/// A subscriber's place in the hub. Create it before reading the log, so that no event falls
+/// between the read and the wait.
 pub(super) struct Listener {
     pub hub: Arc<Hub>,
     index: usize,
@@ -49,10 +67,12 @@ impl Hub {
         let mut listeners = self.listeners.lock();
         let matched = Arc::new(Notify::new());
         if listeners.all.is_empty() {
+            // Earlier events need no scan, because the listener has yet to read the log itself.
             listeners.scanned = self.log.store.watch().borrow().position;
             self.joined.notify_one();
         }
-        let index = listeners.all.insert((query.clone(), matched.clone()));
+        let index =
+            listeners.all.insert(ListenerEntry { query: query.clone(), matched: matched.clone() });
         listeners.routes.add(index as u32, query);
         Listener { hub: self.clone(), index, matched }
     }
@@ -65,50 +85,66 @@ impl Hub {
         Ok(())
     }
 
+    /// Wakes each listener that an event of the page matches, once.
     fn wake(&self, page: &[Stored]) -> Result<()> {
-        let Listeners { all, routes, .. } = &*self.listeners.lock();
-        let mut is_woken = vec![false; all.capacity()];
-        page.iter().try_for_each(|stored| {
+        let listeners = self.listeners.lock();
+        let mut is_woken = vec![false; listeners.all.capacity()];
+        for stored in page {
             self.log.types.visit(stored, |part| {
-                let mut take = |route| {
-                    for index in routes.slots(route).map(|slot| slot as usize) {
-                        if !is_woken[index] && part.matches(&all[index].0) {
+                let mut wake_route = |route| {
+                    for slot in listeners.routes.slots(route) {
+                        let index = slot as usize;
+                        if !is_woken[index] && part.matches(&listeners.all[index].query) {
                             is_woken[index] = true;
-                            all[index].1.notify_one();
+                            listeners.all[index].matched.notify_one();
                         }
                     }
                 };
-                take(UNTAGGED);
-                part.for_each_tag(|tag| take(routes.of(tag)));
+                wake_route(UNTAGGED);
+                part.for_each_tag(|tag| wake_route(listeners.routes.of(tag)));
                 Ok(())
-            })
-        })
+            })?;
+        }
+        Ok(())
+    }
+
+    fn wake_all(&self) {
+        let listeners = self.listeners.lock();
+        for (_, listener) in &listeners.all {
+            listener.matched.notify_one();
+        }
+    }
+
+    /// The position after which the next scan starts, or `None` if nobody listens.
+    fn scan_start(&self) -> Option<Position> {
+        let listeners = self.listeners.lock();
+        if listeners.all.is_empty() { None } else { Some(listeners.scanned) }
+    }
+
+    fn mark_scanned(&self, until: Position) {
+        let mut listeners = self.listeners.lock();
+        // During the scan, a new first listener may have moved the position further on.
+        listeners.scanned = listeners.scanned.max(until);
     }
 }
 
 #[async_trait]
 impl Worker for Arc<Hub> {
     async fn step(&mut self) {
-        let after = Some(self.listeners.lock())
-            .filter(|listeners| !listeners.all.is_empty())
-            .map(|listeners| listeners.scanned);
-        let Some(after) = after else { return self.joined.notified().await };
+        let Some(after) = self.scan_start() else {
+            self.joined.notified().await;
+            return;
+        };
         self.log.beyond(after).await;
         let until = self.log.store.watch().borrow().position;
-        let scanned = self.scan(Span { after, until }).await;
-        {
-            let mut listeners = self.listeners.lock();
-            listeners.scanned = listeners.scanned.max(until);
-            // Those whom the trouble concerns find it themselves.
-            listeners
-                .all
-                .iter()
-                .take_while(|_| scanned.is_err())
-                .for_each(|(_, (_, matched))| matched.notify_one());
+        let span = Span { after, until };
+        if self.scan(span).await.is_err() {
+            // The hub cannot tell whom the error concerns. Each finds out by its own read.
+            self.wake_all();
         }
-        // Under load, looking at several commits at once saves waking for each.
-        if until.0 - after.0 > 8 {
-            tokio::time::sleep(Duration::from_millis(1)).await;
+        self.mark_scanned(until);
+        if span.len() > BUSY_SCAN_EVENTS {
+            tokio::time::sleep(BUSY_PAUSE).await;
         }
     }
 }
@@ -118,7 +154,7 @@ impl Listener {
     pub async fn wait(&self, position: Position) {
         let progress = async {
             self.hub.log.beyond(position).await;
-            tokio::time::sleep(PROGRESS).await;
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
         };
         tokio::select! {
             () = self.matched.notified() => {}
@@ -131,7 +167,7 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         let mut listeners = self.hub.listeners.lock();
-        let (query, _) = listeners.all.remove(self.index);
-        listeners.routes.remove(self.index as u32, &query);
+        let entry = listeners.all.remove(self.index);
+        listeners.routes.remove(self.index as u32, &entry.query);
     }
 }

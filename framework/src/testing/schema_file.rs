@@ -1,9 +1,11 @@
 //! The check that `open` makes, against a file instead of a store.
+//!
+//! The file is a catalogue. Each entry is written as Rust source, for whoever reviews a change, and
+//! then as one line of hex. Only the hex is read back.
 
 use std::collections::BTreeSet;
-use std::fmt::Write;
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use super::{diff, or_fail};
@@ -45,8 +47,9 @@ impl SchemaFile {
 
     /// Adds sample events.
     pub fn samples<E: Event>(mut self, samples: impl IntoIterator<Item = E>) -> Self {
-        self.samples
-            .extend(samples.into_iter().map(|sample| Box::new(sample) as Box<dyn Appendable>));
+        for sample in samples {
+            self.samples.push(Box::new(sample));
+        }
         self
     }
 
@@ -60,62 +63,81 @@ impl SchemaFile {
     }
 
     fn run(self) -> Result<()> {
-        let path = self.path.display();
-        let failed = |problem: &dyn fmt::Display| Error::Program(format!("{path}: {problem}"));
-        let text = match fs::read_to_string(&self.path) {
+        let Self { path, schema, samples } = self;
+        let old_text = match fs::read_to_string(&path) {
+            Ok(text) => text,
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-            read => read.map_err(|error| failed(&error))?,
+            Err(error) => return Err(Error::file(&path, error)),
         };
-        let entry = |data: &str| {
-            CatalogueEntry::from_bytes(&hex::decode(data.trim()).map_err(|error| failed(&error))?)
-        };
-        let mut catalogue = Catalogue::default();
-        catalogue.extend(
-            text.lines()
-                .filter_map(|line| line.strip_prefix(DATA))
-                .map(entry)
-                .collect::<Result<_>>()?,
-        );
-        let types = Types::new(self.schema)?;
+        let mut catalogue = parse(&old_text, &path)?;
+        let types = Types::new(schema)?;
         catalogue.check(&types)?;
+        admit_samples(&mut catalogue, &types, &samples)?;
+        require_samples(&catalogue, &types, &path)?;
 
-        let witnesses =
-            catalogue.entries().iter().map(|entry| entry.witnesses.len()).sum::<usize>();
-        let mut position = Position(witnesses as u64 + 1);
-        for sample in &self.samples {
-            let mut grown = Vec::new();
-            catalogue.admit(&types, &**sample, position, &mut grown)?;
-            position.0 += grown.len() as u64;
-            catalogue.extend(grown);
-        }
-        let current = types.iter().filter(|declared| declared.upcaster.is_none());
-        let missing: BTreeSet<_> =
-            current.flat_map(|declared| missing_samples(declared, &catalogue)).collect();
-        if !missing.is_empty() {
-            return Err(failed(&format_args!(
-                "add samples that show{}",
-                missing.into_iter().collect::<String>()
-            )));
-        }
-
-        let now = render(&mut catalogue);
-        if now.lines().eq(text.lines()) {
+        let new_text = render(&mut catalogue);
+        // Lines are compared, because a checkout may have changed the line endings.
+        if new_text.lines().eq(old_text.lines()) {
             return Ok(());
         }
-        fs::write(&self.path, &now).map_err(|error| failed(&error))?;
-        let readable = |text: &str| {
-            text.lines()
-                .filter(|line| !line.starts_with(DATA))
-                .map(|line| format!("{line}\n"))
-                .collect::<String>()
-        };
-        Err(failed(&format_args!(
-            "the file has been brought up to date; commit it\n{}",
-            diff(&readable(&text), &readable(&now))
-        )))
+        fs::write(&path, &new_text).map_err(|error| Error::file(&path, error))?;
+        let changes = diff(&without_data(&old_text), &without_data(&new_text));
+        Err(failure(&path, format!("the file has been brought up to date; commit it\n{changes}")))
     }
 }
 
+fn failure(path: &Path, problem: impl fmt::Display) -> Error {
+    Error::Program(format!("{}: {problem}", path.display()))
+}
+
+fn parse(text: &str, path: &Path) -> Result<Catalogue> {
+    let mut entries = Vec::new();
+    for data in text.lines().filter_map(|line| line.strip_prefix(DATA)) {
+        let bytes = hex::decode(data.trim()).map_err(|error| failure(path, error))?;
+        entries.push(CatalogueEntry::from_bytes(&bytes)?);
+    }
+    let mut catalogue = Catalogue::default();
+    catalogue.extend(entries);
+    Ok(catalogue)
+}
+
+/// Extends the catalogue as if the samples were appended to a log that holds only its witnesses.
+fn admit_samples(
+    catalogue: &mut Catalogue,
+    types: &Types,
+    samples: &[Box<dyn Appendable>],
+) -> Result<()> {
+    let witnesses: usize = catalogue.entries().iter().map(|entry| entry.witnesses.len()).sum();
+    let mut position = Position(witnesses as u64 + 1);
+    for sample in samples {
+        let mut grown = Vec::new();
+        catalogue.admit(types, &**sample, position, &mut grown)?;
+        // A sample that shows nothing new takes no position, so it cannot change the file.
+        position.0 += grown.len() as u64;
+        catalogue.extend(grown);
+    }
+    Ok(())
+}
+
+/// Fails if some part of a current type has been shown by no witness.
+fn require_samples(catalogue: &Catalogue, types: &Types, path: &Path) -> Result<()> {
+    let current = types.iter().filter(|declared| declared.upcaster.is_none());
+    let missing: BTreeSet<_> =
+        current.flat_map(|declared| missing_samples(declared, catalogue)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let list: String = missing.into_iter().collect();
+    Err(failure(path, format!("add samples that show{list}")))
+}
+
+/// The text without its lines of hex, which would only clutter a diff.
+fn without_data(text: &str) -> String {
+    let readable = text.lines().filter(|line| !line.starts_with(DATA));
+    readable.map(|line| format!("{line}\n")).collect()
+}
+
+/// One indented line for each part of a type that no witness has shown.
 fn missing_samples(Declared { ty, .. }: &Declared, catalogue: &Catalogue) -> Vec<String> {
     let name = ty.label.name;
     let version = ty.label.version;
@@ -125,6 +147,7 @@ fn missing_samples(Declared { ty, .. }: &Declared, catalogue: &Catalogue) -> Vec
     let mut missing = Vec::new();
     for witness in &entry.witnesses {
         let probe = Probe::new(&entry.shape, &witness.payload);
+        // Only the paths that the probe notes matter here. The check has reported any misreading.
         let _ = (ty.read)(&mut Source::new(name, version, Body::Probed(&probe)), &mut |_| Ok(()));
         missing.extend(probe.unseen().iter().map(|path| format!("\n  `{name}`, field {path}")));
     }
@@ -134,10 +157,12 @@ fn missing_samples(Declared { ty, .. }: &Declared, catalogue: &Catalogue) -> Vec
 fn render(catalogue: &mut Catalogue) -> String {
     let mut text = HEADING.to_owned();
     for entry in catalogue.entries() {
-        let _ = writeln!(text, "\n#[event(name = {:?}, version = {})]", entry.name, entry.version);
-        entry.tag_sources.iter().for_each(|source| _ = writeln!(text, "#[tag({source})]"));
+        text += &format!("\n#[event(name = {:?}, version = {})]\n", entry.name, entry.version);
+        for source in &entry.tag_sources {
+            text += &format!("#[tag({source})]\n");
+        }
         text += &entry.shape.to_rust(&entry.name, "", "");
-        let _ = writeln!(text, "{DATA}{}", hex::encode(to_bytes(entry)));
+        text += &format!("{DATA}{}\n", hex::encode(to_bytes(entry)));
     }
     text
 }

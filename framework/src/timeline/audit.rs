@@ -33,7 +33,11 @@ impl<C: Change> Timeline<C> {
                     }
                     Some(false) => {}
                     // A change that started earlier overrides each phase that has started here.
-                    None => phases[first..].iter_mut().for_each(|it| log.apply(seq, &mut it.value)),
+                    None => {
+                        for phase in &mut phases[first..] {
+                            log.apply(seq, &mut phase.value);
+                        }
+                    }
                 }
             });
             for phase in &mut phases[first..] {

@@ -11,7 +11,9 @@ use super::log::{ChangeLog, Role, Seq};
 use super::order::{Memo, Order, put};
 use super::steps::Steps;
 
-/// How many steps of upkeep each event, and each step of a fresh build, pays for.
+/// How many steps of upkeep each event, and each step of a fresh build, adds to the credit. With
+/// more, the index survives longer runs of back-dated changes, but more work can be spent on
+/// repairs where one fresh build would have been cheaper.
 const ALLOWANCE: usize = 16;
 
 #[derive(Clone)]
@@ -22,7 +24,8 @@ pub(super) struct Index<C: Change> {
     edges: BTreeSet<(C::Time, Seq)>,
     /// Where each create and set in force starts, latest first.
     beginnings: BTreeSet<Reverse<(C::Time, Seq)>>,
-    /// The upkeep left before a fresh build, put off until the next query, is the cheaper way.
+    /// How many more steps of upkeep may be spent. At zero the index is dropped, and the next query
+    /// builds it afresh.
     credit: usize,
 }
 
@@ -35,14 +38,17 @@ impl<C: Change> Index<C> {
             beginnings: BTreeSet::new(),
             credit: 0,
         };
-        log.ranges().for_each(|(seq, reach)| index.put(seq, reach, true));
+        for (seq, reach) in log.ranges() {
+            index.put(seq, reach, true);
+        }
         if let Some((first, _)) = index.edges.first().cloned() {
             index.credit = index.replay(log, &first, None, |_, _, _| false) * ALLOWANCE;
         }
         index
     }
 
-    /// Follows an entry into force or out of it. Returns whether the index is worth keeping.
+    /// Updates the index after an entry has come into force or gone out of it. Returns whether the
+    /// index is worth keeping.
     pub fn follow(&mut self, log: &ChangeLog<C>, seq: Seq) -> bool {
         let slot = &log.slots()[seq];
         let work = match &slot.role {
@@ -116,8 +122,11 @@ impl<C: Change> Index<C> {
         let mut searched = 0;
         if C::OVERRIDES {
             let newer = self.order.overriding(&reach.from).take_while(|other| *other > seq);
-            if newer.inspect(|_| searched += 1).any(hides) {
-                return searched;
+            for other in newer {
+                searched += 1;
+                if hides(other) {
+                    return searched;
+                }
             }
         }
         let is_settled = |index: &Self, time: &C::Time, value: Option<&C::Value>| {

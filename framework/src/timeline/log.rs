@@ -90,6 +90,7 @@ impl<C: Change> ChangeLog<C> {
     pub fn push(&mut self, entry: Entry<C>) -> Option<Seq> {
         let mut seq = self.slots.len();
         self.slots.push(LoggedChange { role: self.role_of(&entry), entry, retractions: 0 });
+        // A retraction can itself be retracted, so the effect is passed down the chain of targets.
         while let Role::Retracts(target) = self.slots[seq].role {
             let retracts = self.slots[seq].is_in_force();
             let slot = &mut self.slots[target];
@@ -100,8 +101,12 @@ impl<C: Change> ChangeLog<C> {
             }
             seq = target;
         }
-        if matches!(self.slots[seq].role, Role::Perpetual) && !self.perpetual.remove(&seq) {
-            self.perpetual.insert(seq);
+        if matches!(self.slots[seq].role, Role::Perpetual) {
+            if self.slots[seq].is_in_force() {
+                self.perpetual.insert(seq);
+            } else {
+                self.perpetual.remove(&seq);
+            }
         }
         Some(seq)
     }
@@ -169,7 +174,9 @@ impl<C: Change> ChangeLog<C> {
 
     /// A folded value with the perpetual changes applied.
     pub fn amend(&self, mut value: Option<C::Value>) -> Option<C::Value> {
-        self.perpetual.iter().for_each(|&seq| self.apply(seq, &mut value));
+        for &seq in &self.perpetual {
+            self.apply(seq, &mut value);
+        }
         value
     }
 }

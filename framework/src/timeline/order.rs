@@ -46,7 +46,9 @@ impl<C: Change> Order<C> {
         C::Time: 'a,
     {
         let mut order = Self { sorted: BTreeSet::new(), overriding: Intervals::EMPTY };
-        ranges.into_iter().for_each(|(seq, reach)| order.put(seq, reach, true));
+        for (seq, reach) in ranges {
+            order.put(seq, reach, true);
+        }
         order
     }
 
@@ -115,12 +117,13 @@ impl<C: Change> Order<C> {
             // A sorted change follows an overriding one if it was recorded later, and starts no
             // earlier than any overriding change up to that one.
             let follows = sorted.next_if(|(from, seq)| {
-                prefix.0.is_none_or(|rival| {
-                    *seq > rival && {
-                        while starts.next_if(|(_, seq)| *seq > rival).is_some() {}
-                        starts.peek().is_none_or(|(start, _)| *start <= from)
-                    }
-                })
+                let Some(last_overriding) = prefix.0 else { return true };
+                if *seq <= last_overriding {
+                    return false;
+                }
+                // Overriding changes that have already left the prefix no longer count.
+                while starts.next_if(|(_, seq)| *seq > last_overriding).is_some() {}
+                starts.peek().is_none_or(|(start, _)| *start <= from)
             });
             let Some(last) = follows.map(|(_, seq)| *seq).or_else(|| overriding.next()) else {
                 break S::default();

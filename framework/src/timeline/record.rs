@@ -19,7 +19,8 @@ use crate::raw::{EventId, Known, Recorded};
 pub struct Timeline<C: Change> {
     pub(super) log: ChangeLog<C>,
     index: OnceLock<Index<C>>,
-    /// A copy of earlier knowledge, which is often asked just once: a point query builds no index.
+    /// Whether this is a copy of earlier knowledge. Such a copy is often asked just once, so a
+    /// point query on it builds no index.
     is_earlier: bool,
 }
 

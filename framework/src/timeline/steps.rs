@@ -69,7 +69,9 @@ impl<T: Ord + Clone, V: Clone> Steps<T, V> {
         (from, to): (&T, Option<&T>),
         steps: impl IntoIterator<Item = (T, Option<V>)>,
     ) {
-        to.into_iter().for_each(|to| self.split(to));
+        if let Some(to) = to {
+            self.split(to);
+        }
         self.0.extract_if(bounds(from.clone(), to.cloned()), |_, _| true).for_each(drop);
         self.0.extend(steps.into_iter().map(|(start, value)| (start, Step::new(value))));
     }
@@ -88,7 +90,9 @@ impl<T: Ord + Clone, V: Clone> Steps<T, V> {
             return 1;
         }
         self.split(from);
-        to.into_iter().for_each(|to| self.split(to));
+        if let Some(to) = to {
+            self.split(to);
+        }
         let mut edited = 0;
         for (_, step) in self.0.range_mut::<T, _>(bounds(from, to)) {
             log.apply(seq, &mut step.folded);
@@ -100,7 +104,9 @@ impl<T: Ord + Clone, V: Clone> Steps<T, V> {
 
     /// Takes note that the perpetual changes are no longer the same. Returns the number of steps.
     pub fn forget_amended(&mut self) -> usize {
-        self.0.values_mut().for_each(|step| drop(step.amended.take()));
+        for step in self.0.values_mut() {
+            step.amended.take();
+        }
         self.0.len()
     }
 

@@ -1,8 +1,18 @@
 //! Stored bytes as JSON, from their shape alone.
+//!
+//! The bytes may be damaged, so both the depth and the number of values are bounded.
 
 use serde_json::{Map, Value};
 
 use super::{Id, Kind, MAX_DEPTH, Mismatch, Scalar, Shape, take};
+
+/// How many values a payload may hold for each of its bytes. Units take no bytes, so without a
+/// bound a damaged length could ask for any number of them. A higher bound admits more real units,
+/// and spends more memory before it refuses damage.
+const VALUES_PER_BYTE: usize = 64;
+
+/// A payload counts as this much longer, so that a tiny one can still hold many units.
+const SLACK_BYTES: usize = 64;
 
 type JsonResult<T> = Result<T, Mismatch>;
 
@@ -13,12 +23,12 @@ impl Shape {
 
     /// Fails where [`Shape::to_json`] does, in half the time.
     pub(crate) fn check(&self, bytes: &[u8]) -> JsonResult<()> {
-        self.read(bytes, false).map(drop)
+        self.read(bytes, false)?;
+        Ok(())
     }
 
     fn read(&self, bytes: &[u8], builds_objects: bool) -> JsonResult<Value> {
-        // Units take no bytes, so a damaged length could ask for any number of them.
-        let budget = (bytes.len() + 64).saturating_mul(64) + self.nodes.len();
+        let budget = (bytes.len() + SLACK_BYTES).saturating_mul(VALUES_PER_BYTE) + self.nodes.len();
         let mut reader = JsonReader { shape: self, rest: bytes, budget, builds_objects };
         let value = reader.value(Self::ROOT, 0)?;
         if reader.rest.is_empty() { Ok(value) } else { Err(Mismatch::new("bytes are left over")) }
@@ -28,7 +38,9 @@ impl Shape {
 struct JsonReader<'a> {
     shape: &'a Shape,
     rest: &'a [u8],
+    /// How many more values may be read.
     budget: usize,
+    /// If false, the fields of structs are read but not kept, which is enough for a check.
     builds_objects: bool,
 }
 
@@ -50,32 +62,51 @@ impl JsonReader<'_> {
                 Ok(uuid.to_string().into())
             }
             Kind::Scalar(scalar) => self.scalar(*scalar),
-            Kind::Option(inner) => match take(&mut self.rest)? {
-                true => self.value(*inner, depth),
-                false => Ok(Value::Null),
-            },
+            Kind::Option(inner) => {
+                let is_some: bool = take(&mut self.rest)?;
+                if is_some { self.value(*inner, depth) } else { Ok(Value::Null) }
+            }
             Kind::Seq(item) => {
-                (0..take::<usize>(&mut self.rest)?).map(|_| self.value(*item, depth)).collect()
+                let length: usize = take(&mut self.rest)?;
+                self.array(std::iter::repeat_n(*item, length), depth)
             }
-            Kind::Tuple(fields) => fields.iter().map(|(_, id)| self.value(*id, depth)).collect(),
-            Kind::Map(key, value) => {
-                let entries = (0..take::<usize>(&mut self.rest)?).map(|_| {
-                    let key = self.value(*key, depth)?;
-                    let key = key.as_str().map_or_else(|| key.to_string(), str::to_owned);
-                    Ok((key, self.value(*value, depth)?))
-                });
-                entries.collect::<JsonResult<Map<_, _>>>().map(Value::Object)
-            }
+            Kind::Tuple(fields) => self.array(fields.iter().map(|(_, id)| *id), depth),
+            Kind::Map(key, value) => self.map(*key, *value, depth),
             Kind::Struct(fields) => self.object(fields, depth),
             Kind::Enum(variants) => {
-                let variant = variants.get(&take(&mut self.rest)?);
-                let variant = variant.ok_or_else(|| Mismatch::new("unknown variant"))?;
-                match self.shape.nodes[variant.1].kind {
-                    Kind::Scalar(Scalar::Unit) => Ok(variant.0.as_str().into()),
+                let index: u32 = take(&mut self.rest)?;
+                let variant =
+                    variants.get(&index).ok_or_else(|| Mismatch::new("unknown variant"))?;
+                let (name, content) = variant;
+                match self.shape.nodes[*content].kind {
+                    Kind::Scalar(Scalar::Unit) => Ok(name.as_str().into()),
                     _ => self.object(std::slice::from_ref(variant), depth),
                 }
             }
         }
+    }
+
+    fn array(&mut self, items: impl Iterator<Item = Id>, depth: usize) -> JsonResult<Value> {
+        // No room is reserved, because the stored length may be damaged.
+        let mut array = Vec::new();
+        for id in items {
+            array.push(self.value(id, depth)?);
+        }
+        Ok(array.into())
+    }
+
+    fn map(&mut self, key: Id, value: Id, depth: usize) -> JsonResult<Value> {
+        let length: usize = take(&mut self.rest)?;
+        let mut object = Map::new();
+        for _ in 0..length {
+            // JSON has only text for keys, so any other key is shown as its JSON.
+            let name = match self.value(key, depth)? {
+                Value::String(text) => text,
+                other => other.to_string(),
+            };
+            object.insert(name, self.value(value, depth)?);
+        }
+        Ok(object.into())
     }
 
     fn object(&mut self, fields: &[(String, Id)], depth: usize) -> JsonResult<Value> {
@@ -90,7 +121,7 @@ impl JsonReader<'_> {
     }
 
     fn scalar(&mut self, scalar: Scalar) -> JsonResult<Value> {
-        /// What no JSON number can hold stands as text.
+        /// A number that JSON cannot hold, such as NaN or a large `u128`, is shown as text.
         fn number(value: impl serde::Serialize + ToString) -> Value {
             let number = serde_json::to_value(&value).ok().filter(Value::is_number);
             number.unwrap_or_else(|| value.to_string().into())
@@ -104,7 +135,7 @@ impl JsonReader<'_> {
             // The wider integers share one variable-length encoding.
             Scalar::U16 | Scalar::U32 | Scalar::U64 | Scalar::U128 => number(take::<u128>(rest)?),
             Scalar::I16 | Scalar::I32 | Scalar::I64 | Scalar::I128 => number(take::<i128>(rest)?),
-            // By way of text, so that 0.1 does not become 0.10000000149011612.
+            // It is widened through its text, so that 0.1 does not become 0.10000000149011612.
             Scalar::F32 => {
                 number(take::<f32>(rest)?.to_string().parse::<f64>().map_err(Mismatch::new)?)
             }

@@ -1,4 +1,16 @@
 //! Shapes: what postcard leaves out of its bytes, learned from values as they are serialized.
+//!
+//! postcard stores no field names and no types, so a changed Rust type can misread old bytes
+//! without any error. A [`Shape`] records what those bytes mean.
+//!
+//! - `trace` checks a value against a shape, and extends the shape by what the value is the first
+//!   to show.
+//! - `probe` explains why a type cannot read stored bytes.
+//! - `json` turns stored bytes into JSON, and `render` turns a shape into Rust source.
+//!
+//! A shape only grows: a node that has been seen never changes its kind. Shapes are stored in the
+//! catalogue, so the order of the fields and variants of `Shape`, `ShapeNode`, `Kind` and `Scalar`
+//! is part of the storage format.
 
 mod json;
 mod probe;
@@ -16,10 +28,14 @@ pub(crate) use render::type_name;
 /// How deeply values may nest. Decoding recurses, so this protects the stack.
 const MAX_DEPTH: usize = 128;
 
+/// An error names this many of the outermost fields on its path, so that it stays readable.
+const SHOWN_PATH_DEPTH: usize = 8;
+
 const SELF_DESCRIBING: &str = "its type needs a self-describing format, as untagged or tagged \
     enums, `serde_json::Value` and `Decimal` do; use a plain enum, an integer or a string, or \
     `#[serde(with = …)]`";
 
+/// An index into the nodes of a shape.
 type Id = usize;
 
 /// Every path that the values of one type have shown so far. The first node is the root.
@@ -39,10 +55,10 @@ struct ShapeNode {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 enum Kind {
-    /// No value has been here: inside an option that was always `None`, say.
+    /// No value has reached this node yet, as inside an option that has always been `None`.
     #[default]
     Unseen,
-    /// A recursive type meets itself.
+    /// The type is recursive, and this node has the shape of the given ancestor.
     Again(Id),
     Scalar(Scalar),
     Option(Id),
@@ -51,6 +67,7 @@ enum Kind {
     /// The fields of a tuple have empty names.
     Tuple(Vec<(String, Id)>),
     Struct(Vec<(String, Id)>),
+    /// The name and content of each variant that has been seen, by its index.
     Enum(BTreeMap<u32, (String, Id)>),
 }
 
@@ -84,6 +101,7 @@ impl Default for Shape {
 impl Shape {
     const ROOT: Id = 0;
 
+    /// The node that describes `id`: the ancestor if it is a recursion, and otherwise itself.
     #[inline]
     fn resolve(&self, id: Id) -> Id {
         if let Kind::Again(target) = self.nodes[id].kind { target } else { id }
@@ -131,12 +149,20 @@ impl fmt::Display for Kind {
 
 /// A value that does not fit its shape or its bytes, and the path to it.
 #[derive(Debug)]
-pub struct Mismatch(Box<(Vec<String>, String)>);
+pub struct Mismatch(Box<MismatchDetail>);
+
+/// This is boxed to keep small the `Result` that is returned for every field of every value.
+#[derive(Debug)]
+struct MismatchDetail {
+    /// The names of the enclosing fields and variants, outermost first.
+    path: Vec<String>,
+    problem: String,
+}
 
 impl Mismatch {
     #[cold]
     pub(crate) fn new(problem: impl fmt::Display) -> Self {
-        Self(Box::new((Vec::new(), problem.to_string())))
+        Self(Box::new(MismatchDetail { path: Vec::new(), problem: problem.to_string() }))
     }
 
     fn differs(stored: impl fmt::Display, now: impl fmt::Display) -> Self {
@@ -157,10 +183,9 @@ impl Mismatch {
     /// Puts the name of the enclosing field or variant before the path.
     #[cold]
     fn inside(mut self, name: &str) -> Self {
-        const SHOWN: usize = 8;
         if !name.is_empty() {
-            self.0.0.insert(0, name.to_owned());
-            self.0.0.truncate(SHOWN);
+            self.0.path.insert(0, name.to_owned());
+            self.0.path.truncate(SHOWN_PATH_DEPTH);
         }
         self
     }
@@ -168,9 +193,11 @@ impl Mismatch {
 
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0 {
-            (path, problem) if path.is_empty() => f.write_str(problem),
-            (path, problem) => write!(f, "field `{}`: {problem}", path.join(".")),
+        let MismatchDetail { path, problem } = &*self.0;
+        if path.is_empty() {
+            f.write_str(problem)
+        } else {
+            write!(f, "field `{}`: {problem}", path.join("."))
         }
     }
 }
@@ -191,13 +218,14 @@ impl serde::de::Error for Mismatch {
 
 /// Takes one value off the front of postcard bytes.
 fn take<'a, T: Deserialize<'a>>(bytes: &mut &'a [u8]) -> Result<T, Mismatch> {
-    let value;
-    (value, *bytes) = postcard::take_from_bytes(bytes).map_err(Mismatch::new)?;
+    let (value, rest) = postcard::take_from_bytes(bytes).map_err(Mismatch::new)?;
+    *bytes = rest;
     Ok(value)
 }
 
-/// Implements serde's traits for the insides of compound values by two methods of `$type`:
-/// `field(&mut self, name, value)` and `finish(self)`.
+/// Implements serde's seven traits for the insides of compound values, through three methods of
+/// `$type`: `field(&mut self, name, value)`, `skipped(&mut self, name)` and `finish(self)`. Items,
+/// map keys and map values all arrive as fields with an empty name.
 macro_rules! compound {
     ($type:ty) => {
         compound!($type, SerializeSeq, serialize_element);
@@ -245,7 +273,8 @@ macro_rules! compound {
 }
 pub(crate) use compound;
 
-/// Calls `$each!` with serde's three method names for each scalar, its Rust type and its [`Scalar`].
+/// Calls `$each!` with serde's three method names for each scalar, its Rust type and its
+/// [`Scalar`].
 macro_rules! scalars {
     ($each:ident) => {
         $each!(serialize_bool deserialize_bool visit_bool bool, Bool);

@@ -11,6 +11,7 @@ use super::{Id, Kind, Mismatch, SELF_DESCRIBING, Scalar, Shape, scalars, take};
 
 type ProbeResult<T> = Result<T, Mismatch>;
 
+/// One reading of one payload. Its state is in cells because every [`ProbeSite`] shares it.
 pub(crate) struct Probe<'a> {
     shape: &'a Shape,
     rest: Cell<&'a [u8]>,
@@ -34,14 +35,18 @@ impl<'a> Probe<'a> {
 
     fn take<T: de::Deserialize<'a>>(&self) -> ProbeResult<T> {
         let mut rest = self.rest.get();
-        take(&mut rest).inspect(|_| self.rest.set(rest))
+        let value = take(&mut rest)?;
+        self.rest.set(rest);
+        Ok(value)
     }
 }
 
+/// Deserializes the value at one node of the shape.
 #[derive(Clone)]
 struct ProbeSite<'p, 'a> {
     probe: &'p Probe<'a>,
     id: Id,
+    /// The names of the fields and variants that lead here, joined by dots.
     path: String,
 }
 
@@ -59,6 +64,7 @@ impl<'p, 'a> ProbeSite<'p, 'a> {
         self.probe.unseen.borrow_mut().insert(format!("`{}`: {what}", self.path));
     }
 
+    /// Moves into an option or a collection, and notes `what` if no stored value has shown it.
     fn content(&self, id: Id, what: &str) -> Self {
         if self.probe.shape.nodes[id].kind == Kind::Unseen {
             self.note_unseen(what);
@@ -73,13 +79,15 @@ impl<'p, 'a> ProbeSite<'p, 'a> {
         }
     }
 
+    /// Offers the stored fields to `visitor`, which must read exactly that many.
     fn fields<'de, V: Visitor<'de>>(
         self,
         stored: &'a [(String, Id)],
         visitor: V,
     ) -> ProbeResult<V::Value> {
         let fields = stored.iter().map(|(name, id)| (name.as_str(), self.at(*id, name)));
-        // serde fills in a field with a default without complaint, but it does ask for it.
+        // serde silently fills in a missing field that has a default. It asks for the field first,
+        // though, so a request past the end reveals it.
         let is_overrun = Cell::new(false);
         let end = std::iter::from_fn(|| {
             is_overrun.set(true);
@@ -97,7 +105,7 @@ impl<'p, 'a> ProbeSite<'p, 'a> {
     }
 }
 
-/// The places inside a compound value, each with its name.
+/// The sites inside a compound value, each with its name.
 struct Items<I>(I);
 
 impl<'de, 'p, 'a: 'p, I: Iterator<Item = (&'a str, ProbeSite<'p, 'a>)>> de::SeqAccess<'de>
@@ -109,8 +117,9 @@ impl<'de, 'p, 'a: 'p, I: Iterator<Item = (&'a str, ProbeSite<'p, 'a>)>> de::SeqA
         &mut self,
         seed: T,
     ) -> ProbeResult<Option<T::Value>> {
-        let read = |(name, place)| seed.deserialize(place).map_err(|e: Mismatch| e.inside(name));
-        self.0.next().map(read).transpose()
+        let Some((name, site)) = self.0.next() else { return Ok(None) };
+        let value = seed.deserialize(site).map_err(|error| error.inside(name))?;
+        Ok(Some(value))
     }
 }
 
@@ -160,7 +169,8 @@ impl<'de> Deserializer<'de> for ProbeSite<'_, '_> {
     }
 
     fn deserialize_unit<V: Visitor<'de>>(self, visitor: V) -> ProbeResult<V::Value> {
-        self.scalar::<()>(Scalar::Unit).and_then(|()| visitor.visit_unit())
+        self.scalar::<()>(Scalar::Unit)?;
+        visitor.visit_unit()
     }
 
     fn deserialize_unit_struct<V: Visitor<'de>>(
@@ -184,7 +194,8 @@ impl<'de> Deserializer<'de> for ProbeSite<'_, '_> {
             return Err(Mismatch::differs(self.kind(), "an option"));
         };
         let inner = self.content(*inner, "`Some`");
-        if self.probe.take()? { visitor.visit_some(inner) } else { visitor.visit_none() }
+        let is_some: bool = self.probe.take()?;
+        if is_some { visitor.visit_some(inner) } else { visitor.visit_none() }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> ProbeResult<V::Value> {
@@ -192,7 +203,8 @@ impl<'de> Deserializer<'de> for ProbeSite<'_, '_> {
             return Err(Mismatch::differs(self.kind(), "a sequence"));
         };
         let item = ("", self.content(*item, "an item"));
-        visitor.visit_seq(Items(std::iter::repeat_n(item, self.probe.take()?)))
+        let length: usize = self.probe.take()?;
+        visitor.visit_seq(Items(std::iter::repeat_n(item, length)))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> ProbeResult<V::Value> {
@@ -200,7 +212,8 @@ impl<'de> Deserializer<'de> for ProbeSite<'_, '_> {
             return Err(Mismatch::differs(self.kind(), "a map"));
         };
         let entry = [("", self.content(*key, "an entry")), ("", self.at(*value, ""))];
-        visitor.visit_map(Items(std::iter::repeat_n(entry, self.probe.take()?).flatten()))
+        let length: usize = self.probe.take()?;
+        visitor.visit_map(Items(std::iter::repeat_n(entry, length).flatten()))
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, count: usize, visitor: V) -> ProbeResult<V::Value> {
@@ -253,12 +266,16 @@ impl<'de> Deserializer<'de> for ProbeSite<'_, '_> {
         let Kind::Enum(variants) = self.kind() else {
             return Err(Mismatch::differs(self.kind(), "an enum"));
         };
-        for name in names.iter().filter(|name| !variants.values().any(|(seen, _)| seen == *name)) {
-            self.note_unseen(&format!("the variant `{name}`"));
+        for name in names {
+            let is_seen = variants.values().any(|(seen, _)| seen == name);
+            if !is_seen {
+                self.note_unseen(&format!("the variant `{name}`"));
+            }
         }
         let index: u32 = self.probe.take()?;
         let (stored, id) = variants.get(&index).ok_or_else(|| Mismatch::new("unknown variant"))?;
-        // Aliases are among the names, and push a variant only further back.
+        // serde lists aliases among the names, which can only move a variant to a later place in
+        // the list. An earlier place therefore proves that its number has changed.
         if names.iter().position(|name| name == stored).is_some_and(|now| now < index as usize) {
             return Err(Mismatch::new(format_args!(
                 "variant number {index} is stored as `{stored}`, which is read from a lower number; \
@@ -266,21 +283,22 @@ impl<'de> Deserializer<'de> for ProbeSite<'_, '_> {
             )));
         }
         let is_moved = names.get(index as usize) != Some(&stored.as_str());
-        let variant = Variant { index, place: self.at(*id, stored) };
-        visitor.visit_enum(variant).map_err(|error| match is_moved {
-            true => Mismatch::new(format_args!(
+        let variant = Variant { index, site: self.at(*id, stored) };
+        match visitor.visit_enum(variant) {
+            Ok(value) => Ok(value),
+            Err(_) if is_moved => Err(Mismatch::new(format_args!(
                 "variant number {index} is stored as `{stored}`, and the variants that can be read \
                  are `{}`",
                 names.join(", ")
-            )),
-            false => error.inside(stored),
-        })
+            ))),
+            Err(error) => Err(error.inside(stored)),
+        }
     }
 }
 
 struct Variant<'p, 'a> {
     index: u32,
-    place: ProbeSite<'p, 'a>,
+    site: ProbeSite<'p, 'a>,
 }
 
 impl<'de> de::EnumAccess<'de> for Variant<'_, '_> {
@@ -288,7 +306,9 @@ impl<'de> de::EnumAccess<'de> for Variant<'_, '_> {
     type Variant = Self;
 
     fn variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> ProbeResult<(T::Value, Self)> {
-        Ok((seed.deserialize(IntoDeserializer::<Mismatch>::into_deserializer(self.index))?, self))
+        let index = IntoDeserializer::<Mismatch>::into_deserializer(self.index);
+        let variant = seed.deserialize(index)?;
+        Ok((variant, self))
     }
 }
 
@@ -296,15 +316,15 @@ impl<'de> de::VariantAccess<'de> for Variant<'_, '_> {
     type Error = Mismatch;
 
     fn unit_variant(self) -> ProbeResult<()> {
-        self.place.scalar(Scalar::Unit)
+        self.site.scalar(Scalar::Unit)
     }
 
     fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> ProbeResult<T::Value> {
-        seed.deserialize(self.place)
+        seed.deserialize(self.site)
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, count: usize, visitor: V) -> ProbeResult<V::Value> {
-        self.place.deserialize_tuple(count, visitor)
+        self.site.deserialize_tuple(count, visitor)
     }
 
     fn struct_variant<V: Visitor<'de>>(
@@ -312,6 +332,6 @@ impl<'de> de::VariantAccess<'de> for Variant<'_, '_> {
         names: &'static [&'static str],
         visitor: V,
     ) -> ProbeResult<V::Value> {
-        self.place.deserialize_struct("", names, visitor)
+        self.site.deserialize_struct("", names, visitor)
     }
 }

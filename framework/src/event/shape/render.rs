@@ -1,17 +1,22 @@
-//! A shape as Rust source.
+//! A shape as Rust source, for error messages, the schema file and the console.
+//!
+//! Users paste this source to keep an old version of an event, so it must read the stored bytes.
+//! They also commit it in their schema files, so a change to the text fails their check once.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use super::{Id, Kind, Scalar, Shape, ShapeNode};
 
 impl Shape {
-    /// Types with this shape: first `name` itself, then those inside it. Each name gets `suffix`,
-    /// and each inner type `attributes`.
+    /// Defines types that have this shape: first `name` itself, and then the types inside it.
+    /// `suffix` is added to each name, and `attributes` are put before each inner type.
     pub(crate) fn to_rust(&self, name: &str, suffix: &str, attributes: &str) -> String {
         let mut source = RustWriter { shape: self, suffix, named: Vec::new() };
         source.name(Self::ROOT, name);
         let mut text = String::new();
         let mut done = 0;
+        // Writing one definition can name more types, so the list grows during the loop.
         while let Some((id, name)) = source.named.get(done).cloned() {
             let attributes = if done == 0 { "" } else { attributes };
             let _ = writeln!(text, "{attributes}{}", source.definition(id, &name));
@@ -23,12 +28,15 @@ impl Shape {
 
 /// A stored name as that of a type or a variant: `order.placed` becomes `OrderPlaced`.
 pub(crate) fn type_name(stored: &str) -> String {
-    let words = stored.split('<').next().unwrap_or_default().split(|c: char| !c.is_alphanumeric());
-    let name: String = words
-        .flat_map(|word| {
-            word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1))
-        })
-        .collect();
+    let without_arguments = stored.split('<').next().unwrap_or_default();
+    let mut name = String::new();
+    for word in without_arguments.split(|c: char| !c.is_alphanumeric()) {
+        let mut letters = word.chars();
+        if let Some(first) = letters.next() {
+            name.extend(first.to_uppercase());
+            name.extend(letters);
+        }
+    }
     if name.starts_with(char::is_alphabetic) && name != "Self" {
         name
     } else {
@@ -48,6 +56,7 @@ fn field_name(stored: &str) -> String {
     if KEYWORDS.split(' ').any(|keyword| keyword == name) { name + "_" } else { name }
 }
 
+/// The Rust name, behind a `rename` attribute if it differs from the stored one.
 fn renamed(stored: &str, rust: String) -> String {
     if rust == stored { rust } else { format!("#[serde(rename = {stored:?})] {rust}") }
 }
@@ -60,6 +69,8 @@ struct RustWriter<'a> {
 }
 
 impl RustWriter<'_> {
+    /// Gives a node a unique type name, and queues its definition. A node that already has a name
+    /// is being reached by recursion, which needs a `Box`.
     fn name(&mut self, id: Id, base: &str) -> String {
         if let Some((_, name)) = self.named.iter().find(|(named, _)| *named == id) {
             return format!("Box<{name}>");
@@ -75,19 +86,7 @@ impl RustWriter<'_> {
     fn definition(&mut self, id: Id, name: &str) -> String {
         let node = &self.shape.nodes[id];
         match &node.kind {
-            Kind::Enum(variants) => {
-                let count = variants.keys().last().map_or(0, |last| last + 1);
-                let variant = |index| match variants.get(&index) {
-                    Some((name, id)) => {
-                        format!("{}{}", renamed(name, type_name(name)), self.content(*id))
-                    }
-                    None => format!("NeverStored{index}"),
-                };
-                format!(
-                    "enum {name} {{ {} }}",
-                    (0..count).map(variant).collect::<Vec<_>>().join(", ")
-                )
-            }
+            Kind::Enum(variants) => format!("enum {name} {{ {} }}", self.variants(variants)),
             Kind::Struct(fields) => format!("struct {name}{}", self.fields(fields)),
             _ => match &node.newtype {
                 Some(stored) if stored != name => {
@@ -99,10 +98,26 @@ impl RustWriter<'_> {
         }
     }
 
+    /// postcard stores a variant by its index, so each gap is filled with a placeholder.
+    fn variants(&mut self, variants: &BTreeMap<u32, (String, Id)>) -> String {
+        let count = variants.keys().last().map_or(0, |last| last + 1);
+        let mut written = Vec::new();
+        for index in 0..count {
+            written.push(match variants.get(&index) {
+                Some((name, id)) => {
+                    format!("{}{}", renamed(name, type_name(name)), self.content(*id))
+                }
+                None => format!("NeverStored{index}"),
+            });
+        }
+        written.join(", ")
+    }
+
     /// What follows the name of a variant.
     fn content(&mut self, id: Id) -> String {
         let node = &self.shape.nodes[id];
         match &node.kind {
+            // Of all variants, only a newtype variant holds a value with a Rust type of its own.
             _ if !node.rust.is_empty() => format!("({})", self.type_of(id)),
             Kind::Scalar(Scalar::Unit) => String::new(),
             Kind::Struct(fields) => self.fields(fields),
@@ -111,10 +126,11 @@ impl RustWriter<'_> {
     }
 
     fn fields(&mut self, fields: &[(String, Id)]) -> String {
-        let field = |(name, id): &(String, Id)| {
-            format!("{}: {}", renamed(name, field_name(name)), self.type_of(*id))
-        };
-        format!(" {{ {} }}", fields.iter().map(field).collect::<Vec<_>>().join(", "))
+        let mut written = Vec::new();
+        for (name, id) in fields {
+            written.push(format!("{}: {}", renamed(name, field_name(name)), self.type_of(*id)));
+        }
+        format!(" {{ {} }}", written.join(", "))
     }
 
     fn type_of(&mut self, id: Id) -> String {
@@ -128,6 +144,7 @@ impl RustWriter<'_> {
         }
     }
 
+    /// A type that is written out in place, and needs no definition.
     fn unnamed(&mut self, node: &ShapeNode) -> String {
         match &node.kind {
             // Dates and ids are stored as text or bytes, and their own names say more.
@@ -142,7 +159,7 @@ impl RustWriter<'_> {
             Kind::Map(key, value) => {
                 format!("BTreeMap<{}, {}>", self.type_of(*key), self.type_of(*value))
             }
-            // serde has no tuples as long as its arrays.
+            // An array must stay an array, because serde supports longer arrays than tuples.
             Kind::Tuple(fields) if node.rust == "[]" && !fields.is_empty() => {
                 format!("[{}; {}]", self.type_of(fields[0].1), fields.len())
             }

@@ -1,4 +1,12 @@
-//! A serializer that writes nothing, and holds a value against a shape.
+//! A serializer that writes nothing, and checks a value against a shape.
+//!
+//! It walks the value and the shape together. Where the shape is [`Kind::Unseen`] or lacks a
+//! variant, the value extends it. Anywhere else, a difference is a [`Mismatch`]. Values that
+//! postcard could write but never read back are refused too.
+//!
+//! Every appended event is traced, so a value that shows nothing new must not copy the shape. The
+//! shape is therefore a `Cow`, and `to_mut` is called only to extend it: callers take an owned
+//! shape to mean that it has grown.
 
 use std::any::type_name;
 use std::borrow::Cow;
@@ -12,21 +20,23 @@ use super::{Id, Kind, MAX_DEPTH, Mismatch, Scalar, Shape, ShapeNode, compound, s
 type Traced<T = ()> = Result<T, Mismatch>;
 
 impl Shape {
-    /// Holds a value against `shape`. A borrowed shape stays borrowed unless the value extends it.
+    /// Checks a value against `shape`. A borrowed shape stays borrowed unless the value extends it.
     pub(crate) fn trace<T: Serialize>(shape: &mut Cow<'_, Self>, value: &T) -> Traced {
         let root = Ancestor { rust: type_name::<T>(), id: Self::ROOT, depth: 0, parent: None };
         value.serialize(Tracer { shape, id: Self::ROOT, within: &root, in_newtype: false })
     }
 
-    /// Requires what `trace` traces to lie wholly within this shape.
+    /// Runs `trace` on this shape, and fails if the traced value differs from it or would extend
+    /// it.
     pub(crate) fn holds(&self, trace: impl FnOnce(&mut Cow<'_, Self>) -> Traced) -> Traced {
         let mut shape = Cow::Borrowed(self);
         trace(&mut shape)?;
         let Cow::Owned(grown) = shape else { return Ok(()) };
         let stored = self.to_rust("", "", "");
         let read = grown.to_rust("", "", "");
-        let (stored, read) =
-            stored.lines().zip(read.lines()).find(|(a, b)| a != b).unwrap_or_default();
+        let mut lines = stored.lines().zip(read.lines());
+        let first_difference = lines.find(|(stored, read)| stored != read);
+        let (stored, read) = first_difference.unwrap_or_default();
         Err(Mismatch::new(format_args!(
             "it reads back as another value, as when a variant is skipped (written as `{stored}`, \
              read as `{read}`)"
@@ -38,12 +48,17 @@ impl Shape {
         self.nodes.len() - 1
     }
 
+    /// Adds unseen fields with empty names. A struct's names are filled in as its fields arrive.
     fn add_fields(&mut self, count: usize) -> Vec<(String, Id)> {
-        (0..count).map(|_| (String::new(), self.add())).collect()
+        let mut fields = Vec::with_capacity(count);
+        for _ in 0..count {
+            fields.push((String::new(), self.add()));
+        }
+        fields
     }
 }
 
-/// The values that enclose the current one.
+/// A value that is being traced, linked to those that enclose it. The chain reveals recursion.
 struct Ancestor<'a> {
     rust: &'static str,
     id: Id,
@@ -51,34 +66,43 @@ struct Ancestor<'a> {
     parent: Option<&'a Ancestor<'a>>,
 }
 
+/// Traces one value against the node `id`.
 struct Tracer<'a, 's> {
     shape: &'a mut Cow<'s, Shape>,
     id: Id,
     within: &'a Ancestor<'a>,
+    /// Whether a newtype has already been entered at this node. Only the outermost one is compared.
     in_newtype: bool,
 }
 
 impl<'a, 's> Tracer<'a, 's> {
-    /// This node's kind, which must be like `like`. An unseen node becomes what `make` builds.
+    /// This node's kind, which must be the same variant as `expected`, and for a scalar the same
+    /// scalar. The contents of `expected` are otherwise ignored. An unseen node first becomes what
+    /// `make` builds.
     #[inline]
-    fn kind(&mut self, like: Kind, make: impl FnOnce(&mut Shape) -> Kind) -> Traced<&Kind> {
+    fn kind(&mut self, expected: Kind, make: impl FnOnce(&mut Shape) -> Kind) -> Traced<&Kind> {
         if matches!(self.shape.nodes[self.id].kind, Kind::Unseen) {
             let shape = self.shape.to_mut();
             shape.nodes[self.id].kind = make(shape);
         }
-        match (&self.shape.nodes[self.id].kind, &like) {
-            (kind @ Kind::Scalar(stored), Kind::Scalar(now)) if stored == now => Ok(kind),
-            (kind, Kind::Scalar(_)) => Err(Mismatch::varies(format_args!("{kind} or {like}"))),
-            (kind, _) if discriminant(kind) == discriminant(&like) => Ok(kind),
-            (kind, _) => Err(Mismatch::varies(format_args!("{kind} or {like}"))),
+        let kind = &self.shape.nodes[self.id].kind;
+        let fits = match (kind, &expected) {
+            (Kind::Scalar(stored), Kind::Scalar(traced)) => stored == traced,
+            _ => discriminant(kind) == discriminant(&expected),
+        };
+        if !fits {
+            return Err(Mismatch::varies(format_args!("{kind} or {expected}")));
         }
+        Ok(kind)
     }
 
     #[inline]
     fn scalar(mut self, scalar: Scalar) -> Traced {
-        self.kind(Kind::Scalar(scalar), |_| Kind::Scalar(scalar)).map(drop)
+        self.kind(Kind::Scalar(scalar), |_| Kind::Scalar(scalar))?;
+        Ok(())
     }
 
+    /// Requires this node to be an option, and returns the node of its content.
     fn option(&mut self) -> Traced<Id> {
         match self.kind(Kind::Option(0), |shape| Kind::Option(shape.add()))? {
             Kind::Option(inner) => Ok(*inner),
@@ -86,6 +110,7 @@ impl<'a, 's> Tracer<'a, 's> {
         }
     }
 
+    /// Traces a value that lies inside the current one against the node `id`.
     #[inline]
     fn child<T: Serialize + ?Sized>(&mut self, id: Id, value: &T) -> Traced {
         let rust = type_name::<T>();
@@ -101,14 +126,16 @@ impl<'a, 's> Tracer<'a, 's> {
         value.serialize(Tracer { shape: self.shape, id, within, in_newtype: false })
     }
 
+    /// Notes the Rust type of an unseen node, and links the node to an ancestor of the same type.
     #[cold]
     fn first_visit(&mut self, id: Id, rust: &'static str) -> Traced {
         refuse_zoned(rust)?;
         let node = &mut self.shape.to_mut().nodes[id];
         node.rust = short_name(rust);
         let mut ancestors = std::iter::successors(Some(self.within), |ancestor| ancestor.parent);
-        // `Box<T>` does not count as `T`. So the first inner level has witnesses of its own, which
-        // show if another type takes its place.
+        // The names are compared in full, so `Box<T>` does not count as `T`. The first inner level
+        // of a recursive type thus gets nodes and witnesses of its own, which reveal it if another
+        // type later takes that place.
         if let Some(same) = ancestors.find(|ancestor| ancestor.rust == rust) {
             node.kind = Kind::Again(same.id);
         }
@@ -141,6 +168,8 @@ impl<'a, 's> Tracer<'a, 's> {
         Ok(Self { id, ..self })
     }
 
+    /// Enters a struct, if `named`, or a tuple. `variant` is the enclosing variant's name, or
+    /// empty.
     #[inline]
     fn fields(
         mut self,
@@ -158,7 +187,9 @@ impl<'a, 's> Tracer<'a, 's> {
 /// jiff refuses to parse a zoned time once the zone's rules contradict the stored offset.
 fn refuse_zoned(rust: &str) -> Traced {
     // Before jiff 1 the type is named `Zoned`.
-    if bare(rust).starts_with("jiff::") && matches!(&*short_name(rust), "ZonedDateTime" | "Zoned") {
+    if without_pointers(rust).starts_with("jiff::")
+        && matches!(&*short_name(rust), "ZonedDateTime" | "Zoned")
+    {
         return Err(Mismatch::new(
             "jiff's zoned times can stop decoding when time-zone rules change; store a `Timestamp` \
              and the zone's name",
@@ -168,26 +199,36 @@ fn refuse_zoned(rust: &str) -> Traced {
 }
 
 /// A type's name without the references and smart pointers around it, which serde passes through.
-fn bare(rust: &str) -> &str {
+fn without_pointers(rust: &str) -> &str {
     let rust = rust.trim_start_matches('&');
     let pointers = ["alloc::boxed::Box", "alloc::sync::Arc", "alloc::rc::Rc", "alloc::borrow::Cow"];
-    match generic(rust) {
-        Some((outer, inner)) if pointers.contains(&outer) => bare(inner.trim_start_matches("'_, ")),
+    match split_generic(rust) {
+        Some((outer, inner)) if pointers.contains(&outer) => {
+            without_pointers(inner.trim_start_matches("'_, "))
+        }
         _ => rust,
     }
 }
 
 /// `A<B>` becomes `A` and `B`.
-fn generic(rust: &str) -> Option<(&str, &str)> {
-    rust.strip_suffix('>')?.split_once('<').filter(|(outer, _)| !outer.ends_with("::"))
+fn split_generic(rust: &str) -> Option<(&str, &str)> {
+    let (outer, inner) = rust.strip_suffix('>')?.split_once('<')?;
+    // After `::`, the bracket opens a segment of the path and not a list of arguments.
+    if outer.ends_with("::") {
+        return None;
+    }
+    Some((outer, inner))
 }
 
 /// `a::B<c::D>` becomes `B<D>`, and any array `[]`.
 fn short_name(rust: &str) -> String {
-    let rust = bare(rust);
-    let last = rust.split('<').next().unwrap_or_default().rsplit("::").next().unwrap_or_default();
-    match generic(rust) {
-        _ if rust.starts_with('[') => "[]".to_owned(),
+    let rust = without_pointers(rust);
+    if rust.starts_with('[') {
+        return "[]".to_owned();
+    }
+    let path = rust.split('<').next().unwrap_or_default();
+    let last = path.rsplit("::").next().unwrap_or_default();
+    match split_generic(rust) {
         Some((_, inner)) if !inner.contains(',') => format!("{last}<{}>", short_name(inner)),
         _ => last.to_owned(),
     }
@@ -207,22 +248,26 @@ impl TracedFields<'_, '_> {
         traced.map_err(|error| error.inside(name).inside(self.variant))
     }
 
+    /// Moves on to the next field, and returns its node. A map's keys and values alternate.
     #[inline]
     fn next(&mut self, name: &'static str) -> Traced<Id> {
         let index = self.index;
-        let own = self.tracer.id;
+        let compound = self.tracer.id;
         self.index += 1;
-        let fields = match &self.tracer.shape.nodes[own].kind {
+        let fields = match &self.tracer.shape.nodes[compound].kind {
             Kind::Seq(item) => return Ok(*item),
-            Kind::Map(key, value) => return Ok(if index % 2 == 0 { *key } else { *value }),
+            Kind::Map(key, value) => {
+                return Ok(if index.is_multiple_of(2) { *key } else { *value });
+            }
             Kind::Tuple(fields) | Kind::Struct(fields) => fields,
             _ => unreachable!("the kind has been checked"),
         };
         match fields.get(index) {
             Some((stored, id)) if stored == name => Ok(*id),
+            // The first value of a struct gives its fields their names.
             Some((stored, id)) if stored.is_empty() => {
                 let id = *id;
-                if let Kind::Struct(fields) = &mut self.tracer.shape.to_mut().nodes[own].kind {
+                if let Kind::Struct(fields) = &mut self.tracer.shape.to_mut().nodes[compound].kind {
                     fields[index].0 = name.to_owned();
                 }
                 Ok(id)
@@ -262,10 +307,14 @@ macro_rules! scalar {
     };
 }
 
+/// postcard writes a length before the items, so it cannot store a collection that gives none.
 fn known_length(length: Option<usize>) -> Traced {
     let problem = "its length is not known in advance, as with `#[serde(flatten)]`; use a plain \
                    nested field or a `Vec`";
-    length.map(drop).ok_or_else(|| Mismatch::new(problem))
+    if length.is_none() {
+        return Err(Mismatch::new(problem));
+    }
+    Ok(())
 }
 
 impl<'a, 's> Serializer for Tracer<'a, 's> {
@@ -298,7 +347,8 @@ impl<'a, 's> Serializer for Tracer<'a, 's> {
     }
 
     fn serialize_none(mut self) -> Traced {
-        self.option().map(drop)
+        self.option()?;
+        Ok(())
     }
 
     fn serialize_some<T: Serialize + ?Sized>(mut self, value: &T) -> Traced {
@@ -314,20 +364,20 @@ impl<'a, 's> Serializer for Tracer<'a, 's> {
         value: &T,
     ) -> Traced {
         let node = &self.shape.nodes[self.id];
-        match &node.newtype {
-            Some(stored) if !self.in_newtype && stored != name => {
-                return Err(Mismatch::new(format_args!(
-                    "stored as `{stored}`, now `{name}` (if only the type's name has changed, mark \
-                     it `#[serde(rename = \"{stored}\")]`)"
-                )));
-            }
-            _ if matches!(node.kind, Kind::Unseen) => {
-                refuse_zoned(type_name::<T>())?;
-                let node = &mut self.shape.to_mut().nodes[self.id];
-                node.rust = short_name(type_name::<T>());
-                node.newtype.get_or_insert_with(|| name.to_owned());
-            }
-            _ => {}
+        if let Some(stored) = &node.newtype
+            && !self.in_newtype
+            && stored != name
+        {
+            return Err(Mismatch::new(format_args!(
+                "stored as `{stored}`, now `{name}` (if only the type's name has changed, mark it \
+                 `#[serde(rename = \"{stored}\")]`)"
+            )));
+        }
+        if matches!(node.kind, Kind::Unseen) {
+            refuse_zoned(type_name::<T>())?;
+            let node = &mut self.shape.to_mut().nodes[self.id];
+            node.rust = short_name(type_name::<T>());
+            node.newtype.get_or_insert_with(|| name.to_owned());
         }
         value.serialize(Tracer { in_newtype: true, ..self })
     }
