@@ -72,7 +72,6 @@ mod telemetry;
 #[cfg(feature = "testing")]
 pub mod testing;
 pub mod timeline;
-use actor as worker;
 
 pub use app::{App, Builder};
 pub use bailiwick_macros::{Event, Model, Query, Tag};

@@ -25,7 +25,7 @@ pub(crate) trait Worker: Send + 'static {
 }
 
 impl ChildSpec {
-    pub fn new<W: Worker>(
+    pub fn worker<W: Worker>(
         name: impl Into<String>,
         make: impl Fn() -> W + Send + Sync + 'static,
     ) -> Self {

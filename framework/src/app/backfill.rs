@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use crate::actor::{ChildSpec, Worker};
 use crate::log::Log;
-use crate::worker::{ChildSpec, Worker};
 
 /// The pause between rounds. It gathers many commits into one write of the mark, while readers scan
 /// by type for the events that have arrived since.
@@ -26,7 +26,7 @@ impl Backfill {
             return None;
         }
         let log = log.clone();
-        Some(ChildSpec::new("the backfill", move || Self { log: log.clone() }))
+        Some(ChildSpec::worker("the backfill", move || Self { log: log.clone() }))
     }
 }
 

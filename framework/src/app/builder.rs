@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use super::backfill::Backfill;
 use super::heartbeat::Heartbeat;
 use super::{App, Monitor, Running, Supervisor};
+use crate::actor::ChildSpec;
 use crate::clock::Clock;
 use crate::decision::{Decider, DecisionHandle, Settings};
 use crate::error::{Error, Result};
@@ -23,7 +24,6 @@ use crate::subscription::{
     Consumer, Group, Handler, Hub, RegisteredGroup, Timer, start_handler, start_reaction,
     start_timer, timer_group,
 };
-use crate::worker::ChildSpec;
 
 /// What an [`App`] is made of. Every setting has a default that is fit for production.
 #[derive(Default)]
@@ -203,7 +203,7 @@ impl Builder {
         let Assembly { log, decisions, hub, projections, groups, mut specs, .. } = app;
         let monitor = Monitor { log: log.clone(), projections, samples: Arc::default() };
         let sampler = monitor.clone();
-        specs.push(ChildSpec::new("the monitor", move || sampler.clone()));
+        specs.push(ChildSpec::worker("the monitor", move || sampler.clone()));
         log.node.send_heartbeat().await?;
         let supervisor = Supervisor::start(specs).await?;
         Ok(App(Arc::new(Running { log, decisions, hub, monitor, groups, supervisor })))

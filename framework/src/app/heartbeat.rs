@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use crate::actor::{ChildSpec, Worker};
 use crate::cluster::{FailureDetector, HEARTBEAT_PERIOD};
 use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::worker::{ChildSpec, Worker};
 
 pub(super) struct Heartbeat {
     log: Arc<Log>,
@@ -22,7 +22,7 @@ impl Heartbeat {
         }
         let log = log.clone();
         let make = move || Self { log: log.clone(), detector: FailureDetector::default() };
-        Some(ChildSpec::new("the heartbeat", make))
+        Some(ChildSpec::worker("the heartbeat", make))
     }
 
     async fn beat(&mut self) -> Result<()> {

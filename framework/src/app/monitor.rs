@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::Status;
+use crate::actor::Worker;
 use crate::log::Log;
 use crate::projection::RegisteredProjection;
 use crate::telemetry;
-use crate::worker::Worker;
 
 pub(crate) const SAMPLE_PERIOD: Duration = Duration::from_secs(2);
 /// Five minutes of samples are kept.

@@ -20,7 +20,7 @@ const REDRAW_INTERVAL: Duration = Duration::from_millis(100);
 /// See, copy and check a Bailiwick store.
 #[derive(Parser)]
 #[command(name = "bailiwick", version)]
-enum Command {
+enum Invocation {
     /// Show a store's format, head and span of time
     Info(ShowArguments),
     /// List events as they are stored
@@ -143,44 +143,44 @@ fn progress_bar() -> impl FnMut(Position, Position) + Send {
     }
 }
 
-async fn run(command: Command, out: &mut impl Write) -> Result<(), BoxError> {
+async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> {
     match command {
-        Command::Info(ShowArguments { at, json }) => {
+        Invocation::Info(ShowArguments { at, json }) => {
             let info = at.open().await?.info().await?;
             show::value(out, &info, json, show::info)?;
         }
-        Command::Schema(ShowArguments { at, json }) => {
+        Invocation::Schema(ShowArguments { at, json }) => {
             let types = at.open().await?.event_types().await?;
             show::value(out, &*types, json, show::schema)?;
         }
-        Command::Status(ShowArguments { at, json }) => {
+        Invocation::Status(ShowArguments { at, json }) => {
             let status = at.open().await?.status().await?;
             show::value(out, &status, json, show::status)?;
         }
-        Command::Read { shown, filter } => read(shown, filter.into(), out).await?,
-        Command::Verify(at) => {
+        Invocation::Read { shown, filter } => read(shown, filter.into(), out).await?,
+        Invocation::Verify(at) => {
             let head = at.open().await?.verify(progress_bar()).await?;
             writeln!(out, "{head} events verified; no damage")?;
         }
-        Command::Reindex(at) => {
+        Invocation::Reindex(at) => {
             // Reindexing reports no progress, so the bar only shows that time passes.
             let bar = progress_bar();
             let head = ops::reindex(at.store).await?;
             drop(bar);
             writeln!(out, "{head} events indexed")?;
         }
-        Command::Export(BackupArguments { at, file }) => {
+        Invocation::Export(BackupArguments { at, file }) => {
             let head = at.open().await?.export(file, progress_bar()).await?;
             writeln!(out, "{head} events exported")?;
         }
-        Command::Import(BackupArguments { at, file }) => {
+        Invocation::Import(BackupArguments { at, file }) => {
             let head = ops::import(at.store, file, progress_bar()).await?;
             writeln!(out, "{head} events imported")?;
         }
-        Command::Repair { directory } => show::repair(out, ops::repair(directory)?)?,
-        Command::Completions { shell } => {
+        Invocation::Repair { directory } => show::repair(out, ops::repair(directory)?)?,
+        Invocation::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "bailiwick", &mut script);
+            clap_complete::generate(shell, &mut Invocation::command(), "bailiwick", &mut script);
             out.write_all(&script)?;
         }
     }
@@ -208,7 +208,7 @@ fn is_broken_pipe(error: &BoxError) -> bool {
 #[tokio::main]
 async fn main() -> ExitCode {
     let mut out = io::BufWriter::new(io::stdout().lock());
-    let ran = run(Command::parse(), &mut out).await;
+    let ran = run(Invocation::parse(), &mut out).await;
     // What was written before a failure is flushed too.
     let flushed = out.flush().map_err(BoxError::from);
     let Err(error) = ran.and(flushed) else { return ExitCode::SUCCESS };

@@ -14,7 +14,7 @@ pub(super) async fn replay(
     fold: &mut dyn Fold,
 ) -> Result<()> {
     let wants_last_only = fold.is_last();
-    let mut reader = log.reader(query, span).sparingly();
+    let mut reader = log.reader(query, span).in_small_pages();
     if wants_last_only {
         reader = reader.backwards(true).expecting(1);
     }

@@ -27,7 +27,7 @@ const FIELD: u8 = 1;
 const SKIPPED_FIELD: u8 = 2;
 
 /// The collections that serde shows as sequences, although their order means nothing.
-const UNORDERED_COLLECTIONS: [&str; 3] = ["HashSet", "DashSet", "BinaryHeap"];
+const UNORDERED_COLLECTIONS: [&str; 2] = ["HashSet", "BinaryHeap"];
 
 /// An encoding of up to this size takes one allocation. A larger one makes the buffer grow.
 const INITIAL_CAPACITY: usize = 256;

@@ -166,6 +166,14 @@ fn check_retractions(
     declared: &Declared,
     types: &Types,
 ) -> Result<(), String> {
+    if entry.has_retractions && types.depends_on_recorded(declared) {
+        return Err(format!(
+            "Retractions of `{}` version {} are stored, and an upcaster of it sees `Recorded`. A \
+             retraction was recorded later than its target, so the two could come out differently. \
+             Use `upcast` or `split` for this version.",
+            entry.name, entry.version
+        ));
+    }
     let mut readable = types.successors(declared).into_iter().chain([declared]);
     if entry.has_retractions
         && let Some(current) = readable.find(|later| later.upcaster.is_none() && !later.retractable)

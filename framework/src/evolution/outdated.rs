@@ -113,8 +113,8 @@ impl OutdatedType {
     /// A clause for all its events above a position, whatever their tags.
     pub fn by_type(&self, after: Position) -> Clause {
         let terms = smallvec![Term::name(self.name)];
-        let kinds = TypeFilter::exactly(self.name, self.version);
-        Clause { terms, kinds, span: Span { after, until: self.until } }
+        let type_filter = TypeFilter::exactly(self.name, self.version);
+        Clause { terms, type_filter, span: Span { after, until: self.until } }
     }
 }
 

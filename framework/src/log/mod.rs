@@ -150,8 +150,11 @@ impl Log {
 
     /// Reads the candidates for a correlation id.
     pub fn conversation(&self, id: &str, span: Span) -> Reader {
-        let clause =
-            Clause { terms: smallvec![Term::correlation(id)], kinds: TypeFilter::default(), span };
+        let clause = Clause {
+            terms: smallvec![Term::correlation(id)],
+            type_filter: TypeFilter::default(),
+            span,
+        };
         Reader::scan(
             self.store.clone(),
             Scan { clauses: Some([clause].into()), ..Scan::everything(span) },

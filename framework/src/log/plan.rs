@@ -42,7 +42,7 @@ pub(super) fn scan(outdated: &[OutdatedType], query: &Query, span: Span) -> Scan
 fn add_by_types(outdated: &[OutdatedType], item: &Item, clauses: &mut Vec<Clause>) {
     for name in item.types.iter() {
         let terms = smallvec![Term::name(name)];
-        clauses.push(Clause { terms, kinds: TypeFilter::default(), span: Span::ALL });
+        clauses.push(Clause { terms, type_filter: TypeFilter::default(), span: Span::ALL });
     }
     // An old version that has kept its name is covered by the clauses above.
     for renamed in ancestors(outdated, item).filter(|ty| !item.admits(ty.name)) {
@@ -52,14 +52,14 @@ fn add_by_types(outdated: &[OutdatedType], item: &Item, clauses: &mut Vec<Clause
 
 fn add_by_tags(outdated: &[OutdatedType], item: &Item, clauses: &mut Vec<Clause>) {
     let tags = || item.tags.iter().map(|tag| tag.as_bytes());
-    let kinds = TypeFilter::named(item.types.iter().map(|name| name.as_str()));
-    clauses.push(Clause { terms: tags().map(Term::tag).collect(), kinds, span: Span::ALL });
+    let type_filter = TypeFilter::named(item.types.iter().map(|name| name.as_str()));
+    clauses.push(Clause { terms: tags().map(Term::tag).collect(), type_filter, span: Span::ALL });
     for ty in ancestors(outdated, item) {
         // Up to the backfill's mark, old events are listed under their new tags. Above it, all
         // events of the type are candidates.
         let mark = ty.mark();
         let terms = tags().map(|tag| Term::backfilled(ty.series, tag)).collect();
-        clauses.push(Clause { terms, kinds: TypeFilter::default(), span: Span::up_to(mark) });
+        clauses.push(Clause { terms, type_filter: TypeFilter::default(), span: Span::up_to(mark) });
         clauses.push(ty.by_type(mark));
     }
 }

@@ -12,12 +12,12 @@ use super::generation_fold::{GenerationFold, Halt};
 use super::manifest::{self, Failure, Finding, Generation, Layout, Manifest};
 use super::rows::{self, describe};
 use super::view_reader::{RowSource, ViewReader};
+use crate::actor::Worker;
 use crate::error::{Error, Result, guarded};
 use crate::event::canonical;
 use crate::raw::Position;
 use crate::raw::record::to_bytes;
 use crate::store::{Document, Range, StateBatch};
-use crate::worker::Worker;
 
 /// Rows that are deleted, or compared, at a time.
 const CHUNK: usize = 4096;

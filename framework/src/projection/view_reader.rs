@@ -14,13 +14,13 @@ use super::generation_fold::FoldedRows;
 use super::manifest::{self, Generation, Layout, Manifest};
 use super::projector::ProjectorActor;
 use super::{Projection, rows};
+use crate::actor::{ChangeSignal, ChildSpec, check_name};
 use crate::error::{Error, Result, guarded};
 use crate::event::{EventSet, Selection, canonical};
 use crate::log::Log;
 use crate::raw::record::from_bytes;
 use crate::raw::{Position, Query};
 use crate::store::{Document, Range, StateKey};
-use crate::worker::{ChangeSignal, ChildSpec, check_name};
 
 /// Where readers find the states.
 pub(super) enum RowSource<P: Projection> {
@@ -113,7 +113,7 @@ impl<P: Projection> ViewReader<P> {
         });
         Ok((
             view_reader.clone(),
-            ChildSpec::new(format!("projection `{}`", P::NAME), move || {
+            ChildSpec::worker(format!("projection `{}`", P::NAME), move || {
                 ProjectorActor::new(view_reader.clone())
             }),
         ))

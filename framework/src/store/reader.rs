@@ -27,7 +27,7 @@ const PAGE_GROWTH: usize = 8;
 /// sparse clause when a dense one fills the page.
 const HORIZON_GROWTH: u64 = 16;
 
-/// The largest page of [`Reader::sparingly`]. Small pages cost a read more calls, but let other
+/// The largest page of [`Reader::in_small_pages`]. Small pages cost a read more calls, but let other
 /// work run in between. The `overload` workload measures the effect on decisions beside a long
 /// load.
 const SMALL_PAGE_RECORDS: usize = 512;
@@ -65,7 +65,7 @@ impl Reader {
     }
 
     /// Keeps pages small and reads none ahead, so that a long read takes one core at most.
-    pub fn sparingly(mut self) -> Self {
+    pub fn in_small_pages(mut self) -> Self {
         self.max_page_records = SMALL_PAGE_RECORDS;
         self.scan.limit = self.scan.limit.min(self.max_page_records);
         self

@@ -118,7 +118,7 @@ impl TypeFilter {
 #[derive(Debug, Clone)]
 pub(crate) struct Clause {
     pub terms: SmallVec<[Term; 2]>,
-    pub kinds: TypeFilter,
+    pub type_filter: TypeFilter,
     pub span: Span,
 }
 
@@ -133,18 +133,19 @@ impl Clause {
     /// which saves a search of the index.
     pub fn join(self, clauses: &mut Vec<Self>) {
         match clauses.iter_mut().find(|other| self.can_merge_with(other)) {
-            Some(other) => other.kinds.wanted.extend(self.kinds.wanted),
+            Some(other) => other.type_filter.wanted.extend(self.type_filter.wanted),
             None => clauses.push(self),
         }
     }
 
     fn can_merge_with(&self, other: &Self) -> bool {
         // An empty filter admits every type, and would stop doing so if types were added to it.
-        let both_name_types = !self.kinds.wanted.is_empty() && !other.kinds.wanted.is_empty();
+        let both_name_types =
+            !self.type_filter.wanted.is_empty() && !other.type_filter.wanted.is_empty();
         both_name_types
             && self.terms == other.terms
             && self.span == other.span
-            && self.kinds.mask == other.kinds.mask
+            && self.type_filter.mask == other.type_filter.mask
     }
 }
 
@@ -307,10 +308,11 @@ mod tests {
     fn only_clauses_that_differ_in_types_alone_are_joined() {
         let mut clauses = Vec::new();
         for (term, names) in [(1, &["A"][..]), (1, &["B"]), (2, &["A"]), (1, &[])] {
-            let kinds = TypeFilter::named(names.iter().copied());
-            Clause { terms: smallvec![Term(term)], kinds, span: Span::ALL }.join(&mut clauses);
+            let type_filter = TypeFilter::named(names.iter().copied());
+            Clause { terms: smallvec![Term(term)], type_filter, span: Span::ALL }
+                .join(&mut clauses);
         }
-        assert!(clauses.iter().map(|clause| clause.kinds.wanted.len()).eq([2, 1, 0]));
+        assert!(clauses.iter().map(|clause| clause.type_filter.wanted.len()).eq([2, 1, 0]));
     }
 
     /// Fills a page from a log of two appends, at positions 1 to 3 and 4 to 6.

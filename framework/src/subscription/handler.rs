@@ -12,12 +12,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::backoff::Backoff;
 use super::catch_up::Follower;
 use super::{Batch, Hub};
+use crate::actor::{ChildSpec, Worker, check_name};
 use crate::cluster::NodeId;
 use crate::error::{BoxError, Error, Result, guarded_async};
 use crate::event::{Event, Selection};
 use crate::raw::{Position, Query};
 use crate::store::{self, Document, Space, Store};
-use crate::worker::{ChildSpec, Worker, check_name};
 
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
@@ -102,7 +102,7 @@ pub(crate) fn start_handler<H: Handler>(
     let handler = Mutex::new(handler);
     let runner =
         Arc::new(Runner { name, hub, selection, handler, stopping: CancellationToken::new() });
-    Ok(ChildSpec::new(title, move || HandlerActor { runner: runner.clone(), task: None }))
+    Ok(ChildSpec::worker(title, move || HandlerActor { runner: runner.clone(), task: None }))
 }
 
 /// The handler runs as a task of its own, so that a shutdown lets it finish its batch.

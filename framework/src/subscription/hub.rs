@@ -12,10 +12,10 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::Notify;
 
+use crate::actor::{ChildSpec, Worker};
 use crate::error::Result;
 use crate::log::{Log, Routes, UNTAGGED};
 use crate::raw::{Position, Query, Span, Stored};
-use crate::worker::{ChildSpec, Worker};
 
 /// How often a subscriber that nothing matches hears how far the log has come. A shorter interval
 /// keeps its cursor fresher, but costs every idle subscriber a read each time.
@@ -60,7 +60,7 @@ pub(super) struct Listener {
 impl Hub {
     pub fn start(log: Arc<Log>) -> (Arc<Self>, ChildSpec) {
         let hub = Arc::new(Self { log, listeners: Mutex::default(), joined: Notify::new() });
-        (hub.clone(), ChildSpec::new("the subscription hub", move || hub.clone()))
+        (hub.clone(), ChildSpec::worker("the subscription hub", move || hub.clone()))
     }
 
     pub(super) fn listen(self: &Arc<Self>, query: &Query) -> Listener {

@@ -10,11 +10,11 @@ use tracing::Instrument;
 
 use super::group::Settlement;
 use super::{Consumer, Delivery};
+use crate::actor::{ChildSpec, Worker};
 use crate::decision::{Decider, DecisionHandle, IdempotencyKey};
 use crate::error::{Error, ExecuteError, guarded, guarded_async};
 use crate::event::Event;
 use crate::raw::{Origin, Recorded};
-use crate::worker::{ChildSpec, Worker};
 
 /// Commands that one reaction has under way at a time.
 const CONCURRENCY: usize = 256;
@@ -46,7 +46,7 @@ impl<E: Event, D: Decider> Rule<E, D> {
         let name = super::RegisteredGroup::name(&consumer).to_owned();
         let title = format!("reaction `{name}`");
         let reaction = Arc::new(Reaction { name, decisions, rule: self });
-        ChildSpec::new(title, move || ReactionActor {
+        ChildSpec::worker(title, move || ReactionActor {
             consumer: consumer.clone(),
             reaction: reaction.clone(),
             running: JoinSet::new(),

@@ -7,13 +7,13 @@ use jiff::Timestamp;
 
 use super::reaction::Rule;
 use super::{Consumer, Group};
+use crate::actor::ChildSpec;
 use crate::decision::{
     Context, Decider, DecisionHandle, Evolve, Missing, Model, Models, Query, State,
 };
 use crate::error::Result;
 use crate::event::{Event, Key, KeyOf, canonical};
 use crate::raw::{EventId, Recorded, Tags};
-use crate::worker::ChildSpec;
 
 /// Runs a command at a time that an event has set. Register it with
 /// [`Builder::timer`](crate::Builder::timer).

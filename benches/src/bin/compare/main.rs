@@ -53,6 +53,9 @@ struct Arguments {
     /// Print a line of JSON per workload
     #[arg(long)]
     json: bool,
+    /// Run only Bailiwick, to compare two builds of it
+    #[arg(long)]
+    alone: bool,
     /// Runs per side, of which the median counts
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(3..))]
     runs: u8,
@@ -66,7 +69,8 @@ struct Arguments {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let bench = Bench::new(arguments.directory, arguments.runs.into())?;
+    let mut bench = Bench::new(arguments.directory, arguments.runs.into())?;
+    bench.is_alone = arguments.alone;
     if let Some(order) = arguments.node {
         return postgres::node(&bench, &order);
     }

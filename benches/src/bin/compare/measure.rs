@@ -17,6 +17,8 @@ pub struct Bench {
     runtime: Runtime,
     directory: PathBuf,
     runs: usize,
+    /// Whether the other side of each row is left out.
+    pub is_alone: bool,
 }
 
 /// One run of one side.
@@ -58,7 +60,7 @@ impl From<Run> for Sample {
 impl Bench {
     pub fn new(directory: PathBuf, runs: usize) -> Result<Self> {
         std::fs::create_dir_all(&directory)?;
-        Ok(Self { runtime: Runtime::new()?, directory, runs })
+        Ok(Self { runtime: Runtime::new()?, directory, runs, is_alone: false })
     }
 
     pub fn directory(&self) -> Result<TempDir> {
@@ -115,6 +117,8 @@ impl Bench {
         ours: &dyn Fn() -> Result<Sample>,
         peers: &[Side<'_>],
     ) -> Result<Row> {
+        let left_out = || Ok(Sample { per_second: f64::NAN, p99: None });
+        let peers = if self.is_alone { &[("not run", &left_out as _)] } else { peers };
         let sides: Vec<_> = [("ours", ours)].into_iter().chain(peers.iter().copied()).collect();
         let mut samples = vec![Vec::new(); sides.len()];
         for _ in 0..self.runs {

@@ -66,7 +66,7 @@ impl<'a> ClauseWalk<'a> {
             agreeing = if posting.position() == candidate { agreeing + 1 } else { 1 };
             candidate = posting.position();
 
-            if !self.clause.kinds.admit(posting.kind()) {
+            if !self.clause.type_filter.admit(posting.type_hash()) {
                 self.move_past(candidate);
             } else if let Some(copy) = cursor.take_copy(candidate, self.rest) {
                 self.move_past(candidate);

@@ -11,16 +11,16 @@ pub(super) struct PostingCollector<'a> {
     pub span: Span,
     pub backwards: bool,
     wanted: usize,
-    pub kinds: &'a TypeFilter,
-    /// The postings of all types, whatever `kinds` admits.
+    pub type_filter: &'a TypeFilter,
+    /// The postings of all types, whatever `type_filter` admits.
     pub postings: Vec<Posting>,
-    /// The records that `kinds` admits and that the index has copies of.
+    /// The records that `type_filter` admits and that the index has copies of.
     pub copies: Vec<Stored>,
 }
 
 impl<'a> PostingCollector<'a> {
-    pub fn new(span: Span, backwards: bool, wanted: usize, kinds: &'a TypeFilter) -> Self {
-        Self { span, backwards, wanted, kinds, postings: Vec::new(), copies: Vec::new() }
+    pub fn new(span: Span, backwards: bool, wanted: usize, type_filter: &'a TypeFilter) -> Self {
+        Self { span, backwards, wanted, type_filter, postings: Vec::new(), copies: Vec::new() }
     }
 
     pub fn has_enough(&self) -> bool {
@@ -52,7 +52,7 @@ impl<'a> PostingCollector<'a> {
                 continue;
             }
             self.postings.push(posting);
-            if !copy.is_empty() && self.kinds.admit(posting.kind()) {
+            if !copy.is_empty() && self.type_filter.admit(posting.type_hash()) {
                 self.copies.push(Stored { position, bytes: page.slice_ref(copy) });
             }
         }
@@ -98,9 +98,9 @@ mod tests {
             (other_type, &page[2..3]),
             (posting(4), &page[..0]),
         ];
-        let kinds = TypeFilter::exactly("Sold", 1);
+        let type_filter = TypeFilter::exactly("Sold", 1);
         let span = Span { after: Position(1), until: Position(9) };
-        let mut collector = PostingCollector::new(span, true, 1, &kinds);
+        let mut collector = PostingCollector::new(span, true, 1, &type_filter);
         collector.add_page(&page, entries.into_iter());
         assert_eq!(positions(&collector), [4, 3, 2]);
         assert_eq!(collector.copies.len(), 1);

@@ -42,12 +42,12 @@ impl PostingSource<'_> {
     fn read<'k>(
         self,
         term: Term,
-        kinds: &'k TypeFilter,
+        type_filter: &'k TypeFilter,
         span: Span,
         wanted: usize,
     ) -> Result<PostingCollector<'k>> {
         let backwards = self.scan.backwards;
-        let mut found = PostingCollector::new(span, backwards, wanted, kinds);
+        let mut found = PostingCollector::new(span, backwards, wanted, type_filter);
 
         // The runs are chosen and the memtables are read under one lock. Otherwise a flush in
         // between could hide postings, or show them twice.
@@ -125,7 +125,7 @@ impl PostingCursor {
         clause: &Clause,
         rest: Span,
     ) -> Result<()> {
-        let mut found = source.read(self.term, &clause.kinds, rest, self.next_batch)?;
+        let mut found = source.read(self.term, &clause.type_filter, rest, self.next_batch)?;
         self.has_more = found.has_enough();
         let max_batch =
             if clause.terms.len() == 1 { Scan::PAGE_RECORDS } else { MAX_INTERSECTION_BATCH };
@@ -133,7 +133,7 @@ impl PostingCursor {
         // The last posting stays whatever its type. The walk must pass it, or the next batch would
         // start at the same place as this one.
         if let Some(last) = found.postings.pop() {
-            found.postings.retain(|posting| clause.kinds.admit(posting.kind()));
+            found.postings.retain(|posting| clause.type_filter.admit(posting.type_hash()));
             found.postings.push(last);
         }
         self.postings = found.postings.into_iter();

@@ -23,8 +23,8 @@ pub(super) struct Posting(pub u64);
 
 impl Posting {
     #[inline]
-    pub fn new(position: Position, kind: TypeHash) -> Self {
-        Self(position.0 << TypeHash::BITS | u64::from(kind.0))
+    pub fn new(position: Position, type_hash: TypeHash) -> Self {
+        Self(position.0 << TypeHash::BITS | u64::from(type_hash.0))
     }
 
     #[inline]
@@ -33,7 +33,7 @@ impl Posting {
     }
 
     #[inline]
-    pub fn kind(self) -> TypeHash {
+    pub fn type_hash(self) -> TypeHash {
         TypeHash(self.0 as u32 & ((1 << TypeHash::BITS) - 1))
     }
 }
@@ -98,7 +98,7 @@ fn clip(list: &[Posting], span: Span) -> &[Posting] {
 /// The sum of [`Term::digest`] over a list's postings in `span`.
 pub(super) fn list_digest(term: Term, list: impl Iterator<Item = Posting>, span: Span) -> i128 {
     let counted = list.filter(|posting| span.holds(posting.position()));
-    counted.map(|posting| term.digest(posting.position(), posting.kind())).sum()
+    counted.map(|posting| term.digest(posting.position(), posting.type_hash())).sum()
 }
 
 #[cfg(test)]
@@ -110,7 +110,7 @@ mod tests {
         let posting = Posting::new(Position(0x12), TypeHash(0xab_cdef));
         assert_eq!(posting.0, 0x12ab_cdef);
         assert_eq!(posting.position(), Position(0x12));
-        assert_eq!(posting.kind(), TypeHash(0xab_cdef));
+        assert_eq!(posting.type_hash(), TypeHash(0xab_cdef));
     }
 
     #[test]

@@ -161,12 +161,12 @@ async fn find(connections: &Connections, scans: &[Scan], backwards: bool) -> Res
         for clause in scan.clauses.as_deref().unwrap_or_default() {
             let span = clause.span.within(scan.span);
             let terms = list(&mut clause.terms.iter().map(|term| term.0 as i64));
-            let kinds = list(&mut clause.kinds.wanted.iter().map(|kind| kind.0.into()));
+            let kinds = list(&mut clause.type_filter.wanted.iter().map(|kind| kind.0.into()));
             let row = (
                 number,
                 terms,
                 kinds,
-                clause.kinds.mask as i32,
+                clause.type_filter.mask as i32,
                 span.after.0 as i64,
                 span.until.0 as i64,
                 scan.limit as i64,

@@ -13,6 +13,7 @@ use super::consumer::{Claimed, Dispatcher};
 use super::intake::Intake;
 use super::window::{self, ItemState, Window};
 use super::{Consumer, Group, Parked, Settlement};
+use crate::actor::{ChildSpec, Worker, check_name};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSet, Selection, canonical};
@@ -21,7 +22,6 @@ use crate::raw::record::to_bytes;
 use crate::store::{Document, StateBatch};
 use crate::subscription::Hub;
 use crate::subscription::hub::Listener;
-use crate::worker::{ChildSpec, Worker, check_name};
 
 /// How often a node looks for claims of dead nodes, and gives back its own that nobody takes.
 const REVIEW: Duration = Duration::from_millis(500);
@@ -65,7 +65,7 @@ impl<E: Event> Group<E> {
         let consumer = Consumer(dispatcher.clone());
         Ok((
             consumer,
-            ChildSpec::new(title, move || GroupActor::new(&hub, dispatcher.clone(), intake())),
+            ChildSpec::worker(title, move || GroupActor::new(&hub, dispatcher.clone(), intake())),
         ))
     }
 }

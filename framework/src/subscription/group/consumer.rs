@@ -10,10 +10,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::actor::ChangeSignal;
 use crate::error::{Error, Result};
 use crate::log::{CauseSpans, Log};
 use crate::raw::{EventId, Recorded};
-use crate::worker::ChangeSignal;
 
 /// How a try ended.
 #[derive(Debug, Clone)]
