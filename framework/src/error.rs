@@ -67,7 +67,7 @@ pub enum Error {
     Damaged(String),
     /// The disk or the database failed. A full disk is an [`io::Error`] on either store.
     Store(Arc<dyn std::error::Error + Send + Sync>),
-    /// A file that you named, such as a backup, cannot be read or written.
+    /// A path that you gave cannot be used: a backup, a certificate, or a store's directory.
     #[non_exhaustive]
     File {
         /// The file.
@@ -172,11 +172,18 @@ impl Error {
 
 fn is_wrong_path(error: &io::Error) -> bool {
     use io::ErrorKind::{
-        InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound, PermissionDenied,
+        AlreadyExists, InvalidFilename, InvalidInput, IsADirectory, NotADirectory, NotFound,
+        PermissionDenied,
     };
     matches!(
         error.kind(),
-        NotFound | PermissionDenied | IsADirectory | NotADirectory | InvalidInput | InvalidFilename
+        NotFound
+            | AlreadyExists
+            | PermissionDenied
+            | IsADirectory
+            | NotADirectory
+            | InvalidInput
+            | InvalidFilename
     )
 }
 

@@ -27,7 +27,7 @@
 //!     type Event = Claimed;
 //!     type Error = &'static str;
 //!
-//!     fn decide(&self, state: State<'_, Self>, _: &Context) -> Result<Vec<Claimed>, &'static str> {
+//!     fn decide(&self, state: Self::State<'_>, _: &Context) -> Result<Vec<Claimed>, &'static str> {
 //!         if state.taken.0 { Err("taken") } else { Ok(vec![Claimed { name: self.0.clone() }]) }
 //!     }
 //! }

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use crate::support::bank::{A, Account, B, Book, Booked, Overdrawn, balance, bank, hooked};
-use crate::support::{Gate, Place, refusal};
+use crate::support::{Gate, Place, assert_mentions, failure, refusal};
 
 async fn deposit_ones(app: &App, account: Account, count: usize) {
     app.append(vec![Booked { account, amount: 1 }; count], None).await.unwrap();
@@ -94,4 +94,44 @@ async fn a_load_that_falls_megabytes_behind_catches_up_from_the_log() {
     app.append([Event::new("Noted", []).tagged(&A)], None).await.unwrap();
     GATE.open();
     assert_eq!(scans.await.unwrap().unwrap().0, [1, 2, 3, 4, 5, 6, 7]);
+}
+
+#[tokio::test]
+async fn a_call_that_fails_leaves_no_load_running() {
+    use bailiwick::{Context, Decider, Evolve, Model, Query, Recorded};
+    static FOLDS: AtomicUsize = AtomicUsize::new(0);
+    hooked!(Sum, Counted, |_| _ = FOLDS.fetch_add(1, SeqCst));
+
+    #[derive(bailiwick::Event, Serialize, Deserialize)]
+    struct Undeclared;
+
+    #[derive(Model, Default)]
+    #[model(events = Undeclared)]
+    struct Unloadable;
+
+    impl Evolve for Unloadable {
+        fn evolve(&mut self, (): &(), _: &Undeclared, _: &Recorded) {}
+    }
+
+    #[derive(Query)]
+    #[query(_sum: Sum = A, _other: Unloadable)]
+    struct Doomed;
+
+    impl Decider for Doomed {
+        type Event = Booked;
+        type Error = ();
+
+        fn decide(&self, _: Self::State<'_>, _: &Context) -> Result<Vec<Booked>, ()> {
+            Err(())
+        }
+    }
+
+    let place = Place::new();
+    let app = place.open(bank()).await;
+    deposit_ones(&app, A, 5000).await;
+    for _ in 0..20 {
+        assert_mentions(failure(app.execute(Doomed).await), &["is not declared"]);
+    }
+    app.execute(Counted(A, 0)).await.unwrap();
+    assert!(FOLDS.load(SeqCst) < 10_000, "{FOLDS:?} folds are more than one load");
 }

@@ -48,11 +48,13 @@ async fn a_store_without_its_tables_is_damaged() {
 }
 
 #[tokio::test]
-async fn the_cause_of_a_disk_failure_is_an_io_error() {
+async fn the_cause_of_a_wrong_path_is_an_io_error() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let error = bank().open(file.path().join("data")).await.unwrap_err();
     let cause = error.source().unwrap().downcast_ref::<io::Error>().unwrap();
     assert_eq!(cause.kind(), io::ErrorKind::NotADirectory);
+
+    assert_eq!(error.kind(), ErrorKind::Input);
 
     let failed = ExecuteError::<&str>::Failed(error);
     assert!(failed.source().unwrap().is::<Error>());

@@ -59,7 +59,7 @@ fn imported_file(importer: &Path, line: &str) -> Option<PathBuf> {
     let file_of = |module: &Path| {
         [module.with_extension("rs"), module.join("mod.rs")].into_iter().find(|file| file.exists())
     };
-    let mut segments = line.split_once("use ")?.1.split("::").peekable();
+    let mut segments = line.split_once("use ")?.1.trim_end_matches(';').split("::").peekable();
     segments.peek().filter(|first| ["crate", "self", "super"].contains(first))?;
     for segment in segments {
         match segment {

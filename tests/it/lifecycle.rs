@@ -101,3 +101,15 @@ async fn a_decision_runs_in_a_span_that_names_its_decider_and_outcome() {
     assert_eq!(traces::wait_for(&[decider, ("outcome", "accepted")]).await["position"], "1");
     assert!(!traces::wait_for(&[decider, ("outcome", "refused")]).await.contains_key("position"));
 }
+
+#[tokio::test]
+async fn a_span_that_is_kept_for_a_job_closes_at_shutdown() {
+    use tracing::Instrument;
+
+    traces::start();
+    let app = bank().group(Group::<Booked>::new("unserved")).temporary().await.unwrap();
+    let request = tracing::info_span!("request_before_shutdown");
+    app.execute(Book(A, 1)).into_future().instrument(request).await.unwrap();
+    app.shutdown().await.unwrap();
+    traces::wait_for(&[("span", "request_before_shutdown")]).await;
+}

@@ -7,7 +7,7 @@ use bailiwick::*;
 use crate::support::bank::{
     A, Account, B, Balance, Book, Booked, Overdrawn, balance, bank, hooked,
 };
-use crate::support::{Place, assert_mentions, failure};
+use crate::support::{Place, assert_mentions, failure, soon};
 
 #[derive(Query, Clone, Copy, PartialEq)]
 #[query(_balance: Balance = self.account())]
@@ -81,4 +81,20 @@ async fn a_panic_in_the_clock_fails_one_call() {
     let app = place.open(bank().clock(clock)).await;
     assert_mentions(failure(app.execute(Book(A, 1)).await), &["in the clock"]);
     app.execute(Book(A, 1)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_model_that_panics_again_when_it_is_dropped_fails_its_call() {
+    hooked!(Broken, BookBroken, |_| panic!("in evolve"));
+
+    impl Drop for Broken {
+        fn drop(&mut self) {
+            assert_eq!(self.0, 0, "in drop");
+        }
+    }
+
+    let place = Place::new();
+    let app = place.open(bank()).await;
+    app.append([Booked { account: A, amount: 1 }], None).await.unwrap();
+    assert_mentions(failure(soon(app.execute(BookBroken(A, 1))).await), &["in evolve"]);
 }

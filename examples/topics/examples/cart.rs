@@ -78,7 +78,7 @@ impl Decider for Order {
 
     fn decide(
         &self,
-        state: State<'_, Self>,
+        state: Self::State<'_>,
         context: &Context,
     ) -> Result<Vec<Ordered>, WrongPrice> {
         for (line, price) in self.lines.iter().zip(state.prices.values()) {

@@ -1,6 +1,6 @@
 //! Course subscriptions: one decision keeps a rule of the course and a rule of the student.
 
-use bailiwick::{App, Context, Decider, Event, Evolve, Model, Query, Recorded, State, Tag};
+use bailiwick::{App, Context, Decider, Event, Evolve, Model, Query, Recorded, Tag};
 use serde::{Deserialize, Serialize};
 
 const MOST_COURSES: usize = 2;
@@ -89,7 +89,7 @@ impl Decider for Subscribe {
     type Event = StudentSubscribed;
     type Error = Refusal;
 
-    fn decide(&self, state: State<'_, Self>, _: &Context) -> Result<Vec<Self::Event>, Refusal> {
+    fn decide(&self, state: Self::State<'_>, _: &Context) -> Result<Vec<Self::Event>, Refusal> {
         let capacity = state.seats.capacity.ok_or(Refusal::NoSuchCourse)?;
         if state.plan.courses.contains(&self.course) {
             return Err(Refusal::AlreadySubscribed);

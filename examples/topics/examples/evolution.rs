@@ -81,7 +81,7 @@ impl Decider for BookTime {
     type Event = TimeBooked;
     type Error = OverBudget;
 
-    fn decide(&self, state: State<'_, Self>, _: &Context) -> Result<Vec<TimeBooked>, OverBudget> {
+    fn decide(&self, state: Self::State<'_>, _: &Context) -> Result<Vec<TimeBooked>, OverBudget> {
         let left = BUDGET_MINUTES.saturating_sub(state.spent.0);
         if self.minutes > left {
             return Err(OverBudget(left));

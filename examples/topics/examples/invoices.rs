@@ -1,6 +1,6 @@
 //! Gapless invoice numbers: a model with no key that folds only the newest event.
 
-use bailiwick::{App, Context, Decider, Event, Evolve, Model, Query, Recorded, State};
+use bailiwick::{App, Context, Decider, Event, Evolve, Model, Query, Recorded};
 use serde::{Deserialize, Serialize};
 
 // Event
@@ -40,7 +40,7 @@ impl Decider for Issue {
     type Event = InvoiceIssued;
     type Error = NoAmount;
 
-    fn decide(&self, state: State<'_, Self>, _: &Context) -> Result<Vec<Self::Event>, NoAmount> {
+    fn decide(&self, state: Self::State<'_>, _: &Context) -> Result<Vec<Self::Event>, NoAmount> {
         if self.cents == 0 {
             return Err(NoAmount);
         }

@@ -83,7 +83,7 @@ impl Decider for Confirm {
 
     fn decide(
         &self,
-        state: State<'_, Self>,
+        state: Self::State<'_>,
         context: &Context,
     ) -> Result<Vec<SignUpEvent>, Refusal> {
         let (email, token) = (self.email.clone(), self.token.clone());

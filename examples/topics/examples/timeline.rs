@@ -1,7 +1,7 @@
 //! An hourly rate over effective time: checked in a decision, and read as known now and earlier.
 
 use bailiwick::timeline::{Action, Change, Keyed, Timeline};
-use bailiwick::{App, Context, Decider, Event, Query, State, Tag};
+use bailiwick::{App, Context, Decider, Event, Query, Tag};
 use jiff::civil::{Date, date};
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +57,7 @@ impl Decider for Raise {
     type Event = Employment;
     type Error = NotEmployed;
 
-    fn decide(&self, state: State<'_, Self>, _: &Context) -> Result<Vec<Employment>, NotEmployed> {
+    fn decide(&self, state: Self::State<'_>, _: &Context) -> Result<Vec<Employment>, NotEmployed> {
         let Self { employee, from, by } = *self;
         state.rates.value_at(from).ok_or(NotEmployed)?;
         Ok(vec![Employment::Raised { employee, from, by }])

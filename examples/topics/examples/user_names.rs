@@ -1,6 +1,6 @@
 //! Unique user names: a rule across all accounts that touches only the events of one name.
 
-use bailiwick::{App, Context, Decider, Event, Evolve, Model, Query, Recorded, State, Tag};
+use bailiwick::{App, Context, Decider, Event, Evolve, Model, Query, Recorded, Tag};
 use serde::{Deserialize, Serialize};
 
 // Events
@@ -100,7 +100,7 @@ impl Decider for ChooseName {
     type Event = AccountEvent;
     type Error = Refusal;
 
-    fn decide(&self, state: State<'_, Self>, _: &Context) -> Result<Vec<AccountEvent>, Refusal> {
+    fn decide(&self, state: Self::State<'_>, _: &Context) -> Result<Vec<AccountEvent>, Refusal> {
         let (account, name) = (self.account, self.name.clone());
         match state.account.name.clone() {
             Some(old) if old == name => Ok(vec![]),
@@ -119,7 +119,7 @@ impl Decider for Close {
     type Event = AccountEvent;
     type Error = Refusal;
 
-    fn decide(&self, state: State<'_, Self>, _: &Context) -> Result<Vec<AccountEvent>, Refusal> {
+    fn decide(&self, state: Self::State<'_>, _: &Context) -> Result<Vec<AccountEvent>, Refusal> {
         let name = state.account.name.clone().ok_or(Refusal::NoSuchAccount)?;
         Ok(vec![AccountEvent::Closed { account: self.0, name }])
     }

@@ -77,13 +77,10 @@ impl SupervisorActor {
         myself: &ActorRef<SupervisorMessage>,
         index: usize,
         children: &mut Children,
-    ) {
-        match self.specs[index].spawn(myself.get_cell(), self.stopping.clone()).await {
-            Ok(child) => {
-                children.insert(child.get_id(), index);
-            }
-            Err(error) => self.restart_later(myself, index, error),
-        }
+    ) -> Handled {
+        let child = self.specs[index].spawn(myself.get_cell(), self.stopping.clone()).await?;
+        children.insert(child.get_id(), index);
+        Ok(())
     }
 
     fn restart_later(
@@ -110,7 +107,7 @@ impl Actor for SupervisorActor {
     async fn pre_start(&self, myself: ActorRef<Self::Msg>, (): ()) -> Handled<Children> {
         let mut children = Children::new();
         for index in 0..self.specs.len() {
-            self.start_child(&myself, index, &mut children).await;
+            self.start_child(&myself, index, &mut children).await?;
         }
         Ok(children)
     }
@@ -125,7 +122,11 @@ impl Actor for SupervisorActor {
             SupervisorMessage::Restart(index) if self.stopping.is_cancelled() => {
                 self.mark_finished(index);
             }
-            SupervisorMessage::Restart(index) => self.start_child(&myself, index, children).await,
+            SupervisorMessage::Restart(index) => {
+                if let Err(error) = self.start_child(&myself, index, children).await {
+                    self.restart_later(&myself, index, error);
+                }
+            }
             SupervisorMessage::StopChildren => myself.stop_children(None),
         }
         Ok(())

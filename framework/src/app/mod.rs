@@ -175,6 +175,7 @@ impl App {
         let drained = self.0.decisions.drain().await;
         let stopped = self.0.supervisor.stop().await;
         self.0.log.closed.cancel();
+        self.0.log.trace_links.clear();
         // Should this fail, the other nodes only wait a little longer.
         let _ = self.0.log.node.leave().await;
         self.0.log.store.close().await;

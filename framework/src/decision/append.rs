@@ -55,6 +55,10 @@ impl<E: Appendable> Command for Append<E> {
     type Event = E;
     type Refusal = Conflict;
 
+    fn name() -> &'static str {
+        "append"
+    }
+
     fn ask(&self, models: &Models<'_>) -> Result<(), Missing> {
         self.conflict(models)?;
         Ok(())

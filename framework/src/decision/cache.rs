@@ -80,6 +80,8 @@ pub(crate) struct Cache {
     weight: u64,
     /// The index of the slot that eviction looked at last.
     clock_hand: usize,
+    /// Slots that were removed while their model was loading. The loader cancels those loads.
+    pub abandoned_loads: Vec<SlotId>,
 }
 
 /// The indexes of some slots.
@@ -96,6 +98,7 @@ impl Cache {
             budget,
             weight: 0,
             clock_hand: 0,
+            abandoned_loads: Vec::new(),
         }
     }
 
@@ -160,11 +163,18 @@ impl Cache {
         let Some(slot) = self.slots.try_remove(index as usize) else { return };
         self.routes.remove(index, &slot.query);
         self.weight -= slot.weight;
+        if let CachedModel::Loading(_) = slot.model {
+            self.abandoned_loads.push(SlotId { index, serial: slot.serial });
+        }
         drop_guarded(slot);
     }
 
     pub fn clear(&mut self) {
-        *self = Self::new(self.budget);
+        for index in 0..self.slots.capacity() {
+            self.remove_at(index as u32);
+        }
+        self.uncommitted = Uncommitted::default();
+        self.sets.clear();
     }
 }
 

@@ -81,12 +81,15 @@ impl CheckedJob {
                 stored_uses.push_back(value.as_deref().map(from_bytes).transpose()?);
             }
         }
-        let check = |job: Box<Job>| {
-            let stored_use =
-                if job.key.is_some() { stored_uses.pop_front().flatten() } else { None };
-            Self { job, stored_use }
-        };
-        Ok(jobs.drain(..count).map(check).collect())
+        let mut checked = VecDeque::with_capacity(count);
+        for job in jobs.drain(..count) {
+            let stored_use = match job.key {
+                Some(_) => stored_uses.pop_front().flatten(),
+                None => None,
+            };
+            checked.push_back(Self { job, stored_use });
+        }
+        Ok(checked)
     }
 
     /// Runs the job in a batch, unless it is a repeat.

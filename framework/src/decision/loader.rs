@@ -148,7 +148,7 @@ impl Loader {
         let task = tokio::spawn(async move {
             let result = guarded_async(replay(&log, &tasks_query, span, &mut *fold)).await;
             // If the actor has failed, the jobs that waited are gone with it.
-            let _ = actor.cast(Message::ModelLoaded(id, result.map(|()| fold)));
+            let _ = actor.cast(Message::ModelLoaded(id, keep_if(result, fold)));
         });
         Load {
             query,
@@ -187,7 +187,28 @@ impl Loader {
                 Some(error)
             }
         };
-        for waiter in load.waiters {
+        self.wake(tip, &load, failure, ready);
+    }
+
+    /// Cancels the loads whose slots have left the cache. Jobs that still wait for one go to `ready`,
+    /// where they ask for the model again.
+    pub fn cancel_abandoned(&mut self, tip: &mut Tip, ready: &mut VecDeque<Box<Job>>) {
+        while let Some(id) = tip.cache.abandoned_loads.pop() {
+            if let Some(load) = self.loads.remove(&id) {
+                self.wake(tip, &load, None, ready);
+            }
+        }
+    }
+
+    /// Tells a load's waiters that it has ended.
+    fn wake(
+        &mut self,
+        tip: &mut Tip,
+        load: &Load,
+        failure: Option<Error>,
+        ready: &mut VecDeque<Box<Job>>,
+    ) {
+        for &waiter in &load.waiters {
             let waiting = &mut self.waiting[waiter];
             waiting.pending_loads -= 1;
             if waiting.failure.is_none() {
@@ -212,16 +233,15 @@ impl Loader {
         mut fold: Box<dyn Fold>,
     ) -> Result<Option<Load>> {
         let Some(CachedModel::Loading(missed)) = tip.cache.model_mut(id) else {
-            // A failed fold has removed the slot. The waiters will find it missing, and ask again.
+            // The slot is gone. The waiters will find the model missing, and ask again.
             drop_guarded(fold);
             return Ok(None);
         };
         let (model, next_load) = match &**missed {
             MissedRecords::Kept { records, .. } => {
-                for stored in records {
-                    fold.feed(&self.log.types, &load.query, stored)?;
-                }
-                (CachedModel::Ready(fold), None)
+                let feed = |stored| fold.feed(&self.log.types, &load.query, stored).map(drop);
+                let fed = records.iter().try_for_each(feed);
+                (CachedModel::Ready(keep_if(fed, fold)?), None)
             }
             MissedRecords::TooMany => {
                 let span = Span { after: load.until, until: self.mark_durable(tip) };
@@ -239,6 +259,17 @@ impl Loader {
     pub fn cancel_all(&mut self) -> impl Iterator<Item = Box<Job>> {
         self.loads.clear();
         self.waiting.drain().map(|waiting| waiting.job)
+    }
+}
+
+/// Gives a model back if all went well. One that has panicked may do so again when it is dropped.
+fn keep_if(result: Result<()>, fold: Box<dyn Fold>) -> Result<Box<dyn Fold>> {
+    match result {
+        Ok(()) => Ok(fold),
+        Err(error) => {
+            drop_guarded(fold);
+            Err(error)
+        }
     }
 }
 

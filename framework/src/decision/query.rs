@@ -33,7 +33,8 @@ use crate::limit::Limit;
 ///     type State<'a> = Vec<&'a UnitId>;
 ///
 ///     fn state<'a>(&self, models: &Models<'a>) -> Result<Self::State<'a>, Missing> {
-///         let (mut ancestors, mut unit) = (Vec::new(), models.get::<Unit>(&self.parent)?);
+///         let mut ancestors = Vec::new();
+///         let mut unit = models.get::<Unit>(&self.parent)?;
 ///         while let Some(parent) = &unit.parent {
 ///             ancestors.push(parent);
 ///             unit = models.get::<Unit>(parent)?;

@@ -38,8 +38,14 @@ const BATCH_JOBS: usize = 256;
 const BATCH_BYTES: usize = 4 << 20;
 
 /// An idle node catches up whenever the log has grown by this many events, so that its next turn
-/// is a short one. The PostgreSQL store still has that many in memory.
+/// is a short one. So few events can be read from memory, without asking the database.
 const IDLE_CATCH_UP_EVENTS: u64 = 1024;
+
+/// Room for several hundred thousand small models. The benchmark `spread-64` uses 60,000.
+const DEFAULT_CACHE_BYTES: u64 = 128 << 20;
+
+/// Sixteen batches, so that callers whose models are loading do not crowd out the rest.
+const DEFAULT_MAX_IN_FLIGHT: u32 = 4096;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -50,7 +56,11 @@ pub(crate) struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { clock: Clock::default(), cache_bytes: 128 << 20, max_in_flight: 4096 }
+        Self {
+            clock: Clock::default(),
+            cache_bytes: DEFAULT_CACHE_BYTES,
+            max_in_flight: DEFAULT_MAX_IN_FLIGHT,
+        }
     }
 }
 
@@ -96,6 +106,9 @@ impl Sequencer {
         };
         if let Err(error) = result {
             self.fail_all(&error);
+        }
+        if let Some(tip) = &mut self.tip {
+            self.loader.cancel_abandoned(tip, &mut self.ready);
         }
         if !self.ready.is_empty() {
             self.queue.wake_up.send();
@@ -220,6 +233,7 @@ impl Sequencer {
         tip: &mut Tip,
         mut jobs: VecDeque<CheckedJob>,
     ) -> (Commit, Vec<DecidedJob>) {
+        // Every batch must do this, or the cache would keep all records as uncommitted.
         let durable = self.loader.mark_durable(tip);
         self.has_concurrent_callers = jobs.len() > 1 || durable < tip.head.position;
 
@@ -270,14 +284,14 @@ impl Sequencer {
             }
             return reply(result);
         }
-        // Later batches rest on this one, and the store fails them too if this one fails.
+        // Later batches can be decided before the actor hears of a failure. That is safe, because a
+        // store whose commits overlap fails all that follow a failed one.
         let actor = self.myself.clone();
         tokio::spawn(async move {
             let result = durable.await;
             let ended =
                 if result.is_ok() { Message::Committed(batch) } else { Message::CommitFailed };
-            // Sent first, so that it is ahead of the callers' next commands. An actor that has
-            // replaced this one has no need of it.
+            // An actor that has replaced this one starts from the store, and has no need of this.
             let _ = actor.cast(ended);
             reply(result);
         });

@@ -77,7 +77,8 @@ impl Schema {
         self
     }
 
-    /// Reads every stored `Old` as the `New` that `upcast` makes of it. Declares both.
+    /// Reads every stored `Old` as the `New` that `upcast` makes of it. Declares both. To see
+    /// its [`Recorded`] too, use [`upcast_with`](Self::upcast_with).
     pub fn upcast<Old: Event, New: Event>(
         self,
         upcast: impl Fn(Old) -> New + Send + Sync + 'static,

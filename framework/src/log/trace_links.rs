@@ -66,8 +66,20 @@ impl TraceLinks {
 
     /// Lets go of the spans that have been kept for too long.
     pub fn expire(&self) {
+        self.release(MAX_AGE);
+    }
+
+    /// Lets go of all spans, so that a service can export them before it exits.
+    pub fn clear(&self) {
+        self.release(Duration::ZERO);
+    }
+
+    fn release(&self, age: Duration) {
         for (_, spans) in &*self.groups.read() {
-            spans.0.lock().retain(|_, cause| cause.kept_since.elapsed() < MAX_AGE);
+            let is_old = |_: &EventId, cause: &mut CauseSpan| cause.kept_since.elapsed() >= age;
+            let old: Vec<_> = spans.0.lock().extract_if(.., is_old).collect();
+            // Closing a span can export it. That must not happen under a lock that decisions need.
+            drop(old);
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::store::{StateBatch, StateKey};
 /// The memory for states that are stored, and again for changes that are not stored yet.
 const BUDGET: usize = 16 << 20;
 
-/// Why a lane cannot go on.
+/// Why a fold cannot go on.
 pub(super) enum Halt {
     /// The projection's own code, or an event, is at fault.
     Failed(Failure),

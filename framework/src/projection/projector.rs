@@ -92,14 +92,14 @@ impl<P: Projection> ProjectorActor<P> {
         if manifest.owner.replace(log.node.id) != Some(log.node.id) {
             manifest.failure = None;
         }
-        let live = self.lane(manifest.live.as_ref()).await?;
-        let mut next = self.lane(manifest.next.as_ref()).await?;
+        let live = self.fold(manifest.live.as_ref()).await?;
+        let mut next = self.fold(manifest.next.as_ref()).await?;
         let is_verifying = manifest.verification.is_some();
         if std::mem::take(&mut manifest.wants_rebuild)
             || (live.is_none() && (next.is_none() || is_verifying))
         {
             manifest.begin_next(*fingerprint, P::VERSION);
-            next = self.lane(manifest.next.as_ref()).await?;
+            next = self.fold(manifest.next.as_ref()).await?;
         } else if next.is_none() {
             manifest.discard_next();
         }
@@ -109,8 +109,8 @@ impl<P: Projection> ProjectorActor<P> {
         Ok(is_saved.then_some(owned))
     }
 
-    /// A lane for a generation, if this code can carry it on.
-    async fn lane(&self, generation: Option<&Generation>) -> Result<Option<GenerationFold<P>>> {
+    /// A fold for a generation, if this code can carry it on.
+    async fn fold(&self, generation: Option<&Generation>) -> Result<Option<GenerationFold<P>>> {
         let Some(generation) =
             generation.filter(|it| it.fingerprint == self.view_reader.fingerprint)
         else {
@@ -151,7 +151,7 @@ impl<P: Projection> ProjectorActor<P> {
         if manifest.next.is_none() && manifest.wanted_verification > manifest.verified.0 {
             manifest.begin_next(*fingerprint, P::VERSION);
             manifest.verification = Some(manifest.wanted_verification);
-            owned.next = self.lane(manifest.next.as_ref()).await?;
+            owned.next = self.fold(manifest.next.as_ref()).await?;
         }
         let goal = owned.live.as_ref().map_or(target, |live| live.position);
         if let Some(next) = &mut owned.next {
@@ -167,7 +167,7 @@ impl<P: Projection> ProjectorActor<P> {
         }
 
         let has_failed =
-            self.failing.is_some() && owned.lanes().take(1).all(|lane| lane.position >= target);
+            self.failing.is_some() && owned.folds().take(1).all(|fold| fold.position >= target);
         let has_arrived =
             self.failing.is_none() && owned.next.as_ref().is_some_and(|next| next.position >= goal);
         if has_failed {
@@ -177,7 +177,7 @@ impl<P: Projection> ProjectorActor<P> {
         let is_due = has_failed
             || has_arrived
             || Instant::now() >= owned.save_at
-            || owned.lanes().any(|lane| lane.is_full);
+            || owned.folds().any(|fold| fold.is_full);
         let is_current = (!is_due || owned.save(&self.view_reader).await?)
             && (!has_arrived || owned.conclude(&self.view_reader).await?)
             && owned.collect_garbage(&self.view_reader).await?;
@@ -247,28 +247,28 @@ impl<P: Projection> ProjectorActor<P> {
 }
 
 impl<P: Projection> Ownership<P> {
-    fn lanes(&self) -> impl Iterator<Item = &GenerationFold<P>> {
+    fn folds(&self) -> impl Iterator<Item = &GenerationFold<P>> {
         self.live.iter().chain(&self.next)
     }
 
-    /// Stores the lanes with their checkpoints. False if someone else has changed the header.
+    /// Stores the folds with their checkpoints. False if someone else has changed the header.
     async fn save(&mut self, view_reader: &ViewReader<P>) -> Result<bool, Halt> {
         let start = Instant::now();
         let store = &*view_reader.log.store;
         let Manifest { live, next, .. } = &mut self.manifest.value;
         let mut batch = StateBatch::default();
         let mut written = Vec::new();
-        for (lane, generation) in [(&mut self.live, live), (&mut self.next, next)] {
-            if let (Some(lane), Some(generation)) = (lane, generation) {
-                let sizes = lane.write(generation, &mut batch).await?;
-                written.push((lane, sizes));
+        for (fold, generation) in [(&mut self.live, live), (&mut self.next, next)] {
+            if let (Some(fold), Some(generation)) = (fold, generation) {
+                let sizes = fold.write(generation, &mut batch).await?;
+                written.push((fold, sizes));
             }
         }
         if !self.manifest.save(store, batch).await? {
             return Ok(false);
         }
-        for (lane, sizes) in written {
-            lane.written(sizes).await;
+        for (fold, sizes) in written {
+            fold.written(sizes).await;
         }
         // Other nodes see only what is stored, so there it must be soon. Either way, storing takes
         // at most a fifth of the time.

@@ -80,6 +80,7 @@ impl std::str::FromStr for EventId {
 
 /// A state of knowledge: a prefix of the log. The events of one append become known together.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Known {
     /// Up to the end of the append that holds this position.
     Position(Position),

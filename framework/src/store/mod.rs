@@ -6,8 +6,8 @@
 //! - [`KeyedState`]: a sorted map beside the log, for the catalogue, cursors and read models.
 //! - [`Upkeep`]: checking the index, and closing.
 //!
-//! To add a store, implement those three and [`Store`] in a folder beside `embedded` and `postgres`,
-//! and give it a location in [`open`].
+//! To add a store, implement those three, [`Turn`] and [`Store`] in a folder beside `embedded` and
+//! `postgres`, and [`SharedStore`] if several nodes can use it. Then give it a location in [`open`].
 
 mod document;
 mod embedded;
@@ -28,6 +28,4 @@ pub(crate) use location::{open, temporary};
 pub(crate) use reader::Reader;
 pub(crate) use scan::{Clause, Page, PageBuilder, Scan, Term, TypeFilter, TypeHash};
 pub(crate) use state::{DUMP_ENTRIES, Dump, KeyedState, Range, Space, StateBatch, StateKey, Swap};
-#[cfg(feature = "postgres")]
-pub(crate) use traits::SharedStore;
-pub(crate) use traits::{FORMAT, Opening, Store, TermFilter, Upkeep, check_path};
+pub(crate) use traits::{FORMAT, Opening, SharedStore, Store, TermFilter, Upkeep, check_path};

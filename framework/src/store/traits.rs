@@ -16,10 +16,9 @@ pub(crate) const FORMAT: u32 = 1;
 
 /// A log and a keyed state that are committed together.
 pub(crate) trait Store: EventLog + KeyedState + Upkeep + 'static {
-    /// `Some` if other nodes may use the store at the same time.
-    fn as_shared(&self) -> Option<&dyn SharedStore> {
-        None
-    }
+    /// `Some` if other nodes may use the store at the same time. With `None`, this node sends no
+    /// heartbeats, and takes all background work for its own.
+    fn as_shared(&self) -> Option<&dyn SharedStore>;
 
     /// `Some` if the store can rule terms out from memory.
     fn as_term_filter(&self) -> Option<&dyn TermFilter> {

@@ -102,9 +102,10 @@ impl<E: Event, D: Decider> Reaction<E, D> {
     async fn execute(&self, event: &E, cause: &Recorded) -> Result<Option<String>, Error> {
         let id = cause.id().to_compact_string();
         let mut refusal = None;
-        let correlation = Some(cause.correlation_id().map_or_else(|| id.clone(), Into::into));
-        let origin =
-            Origin { user: cause.user().map(Into::into), correlation, causation: Some(id) };
+        // An event that is part of no conversation begins one.
+        let correlation = cause.correlation_id().map_or_else(|| id.clone(), Into::into);
+        let user = cause.user().map(Into::into);
+        let origin = Origin { user, correlation: Some(correlation), causation: Some(id) };
         for (number, command) in guarded(|| Ok((self.rule.commands)(event, cause)))? {
             let key = IdempotencyKey::of_reaction(&self.name, cause.id(), number);
             match self.decisions.execute(command, origin.clone(), Some(key)).await {

@@ -28,7 +28,7 @@ use crate::raw::{Head, Origin, Stored};
 /// # impl Decider for Open {
 /// #     type Event = Opened;
 /// #     type Error = &'static str;
-/// #     fn decide(&self, state: State<'_, Self>, _: &Context) -> Result<Vec<Opened>, &'static str> {
+/// #     fn decide(&self, state: Self::State<'_>, _: &Context) -> Result<Vec<Opened>, &'static str> {
 /// #         if state.door.open { Err("already open") } else { Ok(vec![Opened]) }
 /// #     }
 /// # }
@@ -195,7 +195,8 @@ impl<D: Decider<Event: Debug, Error: Debug>> Decided<D> {
         self.scenario
     }
 
-    /// Requires this refusal.
+    /// Requires this refusal. Without `PartialEq`, use
+    /// [`then_refused_matching`](Self::then_refused_matching).
     #[track_caller]
     pub fn then_refused(self, expected: D::Error) -> Scenario
     where

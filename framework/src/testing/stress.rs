@@ -51,7 +51,7 @@ struct AcceptedCommand {
 /// # impl Decider for Withdraw {
 /// #     type Event = Withdrawn;
 /// #     type Error = ();
-/// #     fn decide(&self, _: State<'_, Self>, _: &Context) -> Result<Vec<Withdrawn>, ()> { Err(()) }
+/// #     fn decide(&self, _: Self::State<'_>, _: &Context) -> Result<Vec<Withdrawn>, ()> { Err(()) }
 /// # }
 /// # async fn test() {
 /// Stress::new(|| App::builder().events::<Withdrawn>())

@@ -34,7 +34,7 @@ impl Directory {
         if opening != Opening::Any && !holds_store(path) {
             return Err(Error::Invalid(format!("there is no store in {}", path.display())));
         }
-        create_directory(path).map_err(Error::store)?;
+        create_directory(path).map_err(|error| Error::file(path, error))?;
         // The lock comes before the format is read, so that two processes cannot both create the
         // store.
         let directory = Self { path: path.to_owned(), lock: lock(path)?, _temporary: temporary };

@@ -24,8 +24,8 @@ use super::writer::writer_gone;
 use crate::error::{Error, Result, guarded, joined};
 use crate::raw::{Head, Position, Span};
 use crate::store::{
-    DUMP_ENTRIES, Dump, EventLog, KeyedState, Opening, Page, Range, Scan, StateBatch, StateKey,
-    Store, Term, TermFilter, Turn, Upkeep,
+    DUMP_ENTRIES, Dump, EventLog, KeyedState, Opening, Page, Range, Scan, SharedStore, StateBatch,
+    StateKey, Store, Term, TermFilter, Turn, Upkeep,
 };
 
 /// The store in a directory.
@@ -70,6 +70,10 @@ impl Embedded {
 }
 
 impl Store for Embedded {
+    fn as_shared(&self) -> Option<&dyn SharedStore> {
+        None
+    }
+
     fn as_term_filter(&self) -> Option<&dyn TermFilter> {
         Some(self)
     }

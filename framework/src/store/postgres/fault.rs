@@ -46,10 +46,10 @@ impl From<tokio_postgres::Error> for Fault {
 /// Keeps only the reply's message, because its detail can quote stored values.
 fn server_error(reply: &DbError) -> Error {
     let message = format!("PostgreSQL: {}", reply.message());
-    if *reply.code() == SqlState::DISK_FULL {
-        Error::store(io::Error::new(io::ErrorKind::StorageFull, message))
-    } else {
-        Error::store(message)
+    match *reply.code() {
+        SqlState::DISK_FULL => Error::store(io::Error::new(io::ErrorKind::StorageFull, message)),
+        SqlState::DATA_CORRUPTED | SqlState::INDEX_CORRUPTED => Error::Damaged(message),
+        _ => Error::store(message),
     }
 }
 

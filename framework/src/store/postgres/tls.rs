@@ -46,7 +46,8 @@ pub(super) fn configure(
         }
         // With a root certificate at hand, `require` checks the issuer too.
         Some(file) if config.get_ssl_mode() == SslMode::Require => {
-            let read = CertificateDer::pem_file_iter(&file).and_then(Iterator::collect);
+            let pem = std::fs::read(&file).map_err(|error| Error::file(&file, error))?;
+            let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem).collect();
             Some(read.map_err(|error| {
                 Error::Invalid(format!("the root certificate {}: {error}", file.display()))
             })?)
