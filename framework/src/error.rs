@@ -75,6 +75,8 @@ pub enum Error {
         /// What the operating system said.
         source: Arc<io::Error>,
     },
+    /// The system's clock cannot be believed, or is behind the log.
+    Clock(String),
     /// A projection has failed on an event, and waits for an operator to retry or skip it.
     Stopped {
         /// The projection.
@@ -138,6 +140,7 @@ impl Error {
             Self::File { source, .. } if is_wrong_path(source) => ErrorKind::Input,
             Self::File { .. }
             | Self::Store(_)
+            | Self::Clock(_)
             | Self::InUse(_)
             | Self::Rebuilding { .. }
             | Self::TimedOut { .. }
@@ -223,6 +226,7 @@ impl fmt::Display for Error {
             Self::Format { found, supported } => {
                 write!(f, "the store has format {found}, and this release reads format {supported}")
             }
+            Self::Clock(problem) => write!(f, "the system's clock is in doubt: {problem}"),
             Self::Damaged(damage) => write!(f, "the store is damaged: {damage}"),
             Self::Store(source) => write!(f, "the store failed: {source}"),
             Self::File { path, source } => write!(f, "cannot use {}: {source}", path.display()),

@@ -1,6 +1,8 @@
 //! Every integration test, in one binary. It runs once against each store: see `support::Place`.
 
 mod cache;
+#[cfg(feature = "faults")]
+mod clock;
 #[cfg(feature = "postgres")]
 mod cluster;
 mod crash;
@@ -8,6 +10,7 @@ mod derives;
 mod directory;
 mod errors;
 mod evolution;
+mod format;
 mod group;
 mod idempotency;
 mod layers;

@@ -11,7 +11,7 @@ use crate::support::Place;
 use crate::support::bank::{A, Book, bank};
 use crate::support::log::second;
 
-/// The backup of a store in which one command has run, under an idempotency key.
+/// The backup, in format 1, of a store in which one command has run, under an idempotency key.
 const BACKUP: &[&[u8]] = &[
     b"bailiwick backup 1\n",
     // Each frame is a kind and a length, a body, and a checksum. The first holds the head.
@@ -42,12 +42,18 @@ const BACKUP: &[&[u8]] = &[
 ];
 
 #[tokio::test]
-async fn a_small_backup_has_exactly_these_bytes() {
+async fn a_small_backup_has_the_frames_of_format_1() {
     let place = Place::new();
     let app = place.open(bank().clock(TestClock::new(second(1000)).reader())).await;
     app.execute(Book(A, 100)).user("u1").idempotency_key("first").await.unwrap();
     let backup = app.inspector().backup().try_collect::<Vec<_>>().await.unwrap().concat();
-    assert_eq!(backup.escape_ascii().to_string(), BACKUP.concat().escape_ascii().to_string());
+    let backup = backup.escape_ascii().to_string();
+    assert!(backup.starts_with("bailiwick backup 2\\n"));
+    // Format 2 adds a frame with the store's random identity, so the later checksums differ.
+    for frame in [1..4, 4..14, 15..18, 19..20] {
+        let frame = BACKUP[frame].concat().escape_ascii().to_string();
+        assert!(backup.contains(&frame), "{frame} is not in {backup}");
+    }
 }
 
 /// The key is stored with its command's digest, so this fails if the digest has changed.

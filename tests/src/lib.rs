@@ -1,8 +1,10 @@
-//! A PostgreSQL server for tests and benchmarks, and the code in the manual as doctests.
+//! A PostgreSQL server and its surroundings for tests and benchmarks, and the code in the manual as doctests.
 
+mod proxy;
 mod server;
 
-pub use server::Server;
+pub use proxy::{Meddling, Proxy};
+pub use server::{Pooler, Server};
 
 macro_rules! pages {
     ($($name:ident $path:literal)*) => {

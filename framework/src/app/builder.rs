@@ -15,7 +15,8 @@ use crate::actor::ChildSpec;
 use crate::clock::Clock;
 use crate::decision::{Decider, DecisionHandle, Settings};
 use crate::error::{Error, Result};
-use crate::event::{Event, EventSet, Schema};
+use crate::event::{Event, EventSet, Schema, Types};
+use crate::evolution::Catalogue;
 use crate::log::Log;
 use crate::projection::{Projection, RegisteredProjection, ViewReader};
 use crate::raw::Recorded;
@@ -137,8 +138,10 @@ impl Builder {
     }
 
     /// Replaces the system's clock. Recorded time rises strictly, whatever the clock does.
+    ///
+    /// It is trusted as it is, while leaps of the system's clock have to be confirmed.
     pub fn clock(mut self, now: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
-        self.settings.clock = Clock(Some(Arc::new(now)));
+        self.settings.clock.injected = Some(Arc::new(now));
         self
     }
 
@@ -155,14 +158,16 @@ impl Builder {
     }
 
     /// Opens the store in a directory or, with the feature `postgres`, at a `postgres://` URL.
-    /// Creates it if there is none.
+    /// Creates it if there is none, and upgrades one that an earlier release has written.
     ///
     /// # Errors
     ///
     /// Among others, [`Error::Schema`] if the declared types would misread or
     /// overlook stored events, and [`Error::InUse`] if the directory is open.
     pub async fn open(self, location: impl AsRef<Path>) -> Result<App> {
-        self.start(store::open(location.as_ref(), Opening::Any).await?).await
+        let types = Types::new(self.schema.clone())?;
+        let check = |entries: &[_]| Catalogue::from_entries(0, entries)?.check(&types);
+        self.start(store::open_checked(location.as_ref(), Opening::Any, &check).await?).await
     }
 
     /// Opens a new, empty store on disk that is deleted when the app closes. For tests.
@@ -178,9 +183,15 @@ impl Builder {
         started
     }
 
-    async fn assemble(self, store: Arc<dyn Store>) -> Result<App> {
+    async fn assemble(mut self, store: Arc<dyn Store>) -> Result<App> {
         let log = Arc::new(Log::open(store, self.schema).await?);
+        let database = log.store.clone();
+        let server_time = move || database.as_shared()?.server_time();
+        self.settings.clock.second_opinion = Some(Arc::new(server_time));
         let clock = self.settings.clock.clone();
+        if clock.injected.is_none() {
+            store::check_clock(&*log.store, clock.now()).await?;
+        }
         let (decisions, consistency) = DecisionHandle::new(log.clone(), self.settings);
         let (hub, hub_spec) = Hub::start(log.clone());
         let specs = [consistency, hub_spec]
@@ -200,13 +211,13 @@ impl Builder {
         for starter in self.starters {
             starter(&mut app).await?;
         }
-        let Assembly { log, decisions, hub, projections, groups, mut specs, .. } = app;
+        let Assembly { log, clock, decisions, hub, projections, groups, mut specs, .. } = app;
         let monitor = Monitor { log: log.clone(), projections, samples: Arc::default() };
         let sampler = monitor.clone();
         specs.push(ChildSpec::worker("the monitor", move || sampler.clone()));
         log.node.send_heartbeat().await?;
         let supervisor = Supervisor::start(specs).await?;
-        Ok(App(Arc::new(Running { log, decisions, hub, monitor, groups, supervisor })))
+        Ok(App(Arc::new(Running { log, clock, decisions, hub, monitor, groups, supervisor })))
     }
 }
 

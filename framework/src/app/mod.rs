@@ -27,6 +27,7 @@ pub use self::read::Read;
 pub use self::status::{BackfillStatus, Status};
 pub use self::view::{View, Views};
 use crate::actor::Supervisor;
+use crate::clock::Clock;
 use crate::decision::{Append, Decider, DecisionHandle, Evolve};
 use crate::error::{Error, Result};
 use crate::event::{Appendable, Event};
@@ -44,6 +45,7 @@ pub struct App(Arc<Running>);
 
 struct Running {
     log: Arc<Log>,
+    clock: Clock,
     decisions: DecisionHandle,
     hub: Arc<Hub>,
     monitor: Monitor,

@@ -74,13 +74,19 @@ impl App {
     /// Whether commands can be decided and stored now, for a readiness probe. It takes a turn like
     /// any decision, writes nothing, and gives up after 5 seconds.
     pub async fn health(&self) -> Result<()> {
-        let probe = self.append(Vec::<raw::Event>::new(), None);
+        let probe = async {
+            self.append(Vec::<raw::Event>::new(), None).await?;
+            self.0.log.store.probe().await.map_err(ExecuteError::Failed)
+        };
         let Ok(outcome) = tokio::time::timeout(HEALTH_TIMEOUT, probe).await else {
             let seconds = HEALTH_TIMEOUT.as_secs();
             return Err(Error::store(format!("it has not answered for {seconds} seconds")));
         };
         match outcome {
-            Ok(_) | Err(ExecuteError::Refused(_)) => Ok(()),
+            Ok(()) | Err(ExecuteError::Refused(_)) => {
+                let last_recorded = self.0.log.store.watch().borrow().time;
+                self.0.clock.check(last_recorded)
+            }
             Err(ExecuteError::Failed(error) | ExecuteError::Unknown(error)) => Err(error),
         }
     }

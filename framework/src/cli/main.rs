@@ -48,6 +48,8 @@ enum Invocation {
         /// The store's directory
         directory: PathBuf,
     },
+    /// Tell a store that this machine's clock is right, although years have passed
+    ConfirmClock(StoreArgument),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -178,6 +180,10 @@ async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> 
             writeln!(out, "{head} events imported")?;
         }
         Invocation::Repair { directory } => show::repair(out, ops::repair(directory)?)?,
+        Invocation::ConfirmClock(at) => {
+            let now = ops::confirm_clock(at.store).await?;
+            writeln!(out, "the store believes that it is {now:.0}")?;
+        }
         Invocation::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Invocation::command(), "bailiwick", &mut script);

@@ -53,6 +53,7 @@ pub fn info(out: &mut dyn Write, info: &Info) -> Result<()> {
         |time: Option<bailiwick::Timestamp>| time.map_or("never".into(), |time| time.to_string());
     let rows = [
         ("format", info.format.to_string()),
+        ("id", info.id.clone()),
         ("events", info.head.to_string()),
         ("event types", info.event_types.to_string()),
         ("first recorded", time(info.first_recorded)),

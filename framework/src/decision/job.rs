@@ -22,7 +22,7 @@ use crate::error::{Error, Result, guarded};
 use crate::log::Log;
 use crate::raw::record::from_bytes;
 use crate::raw::{Query, Stored};
-use crate::store::{CommitError, KeyedState};
+use crate::store::{CommitError, Turn};
 
 /// A decision that takes longer than this is logged, since all others have waited for it.
 const SLOW_DECISION: Duration = Duration::from_millis(50);
@@ -65,19 +65,19 @@ pub(super) struct CheckedJob {
 }
 
 impl CheckedJob {
-    /// Looks up the keys of the first `count` jobs, and takes those jobs. The caller must hold the
-    /// turn, so that no other node can use a key meanwhile. After an error, `jobs` is unchanged.
+    /// Looks up the keys of the first `count` jobs, and takes those jobs. The turn keeps other
+    /// nodes from using a key meanwhile. After an error, `jobs` is unchanged.
     pub async fn take(
         jobs: &mut VecDeque<Box<Job>>,
         count: usize,
-        state: &dyn KeyedState,
+        turn: &mut dyn Turn,
     ) -> Result<VecDeque<Self>> {
         let count = count.min(jobs.len());
         let keys = jobs.range(..count).filter_map(|job| job.key.as_ref());
         let keys: Vec<_> = keys.map(|key| key.stored_as.clone()).collect();
         let mut stored_uses = VecDeque::with_capacity(keys.len());
         if !keys.is_empty() {
-            for value in state.get(keys).await? {
+            for value in turn.get(keys).await? {
                 stored_uses.push_back(value.as_deref().map(from_bytes).transpose()?);
             }
         }

@@ -7,6 +7,7 @@
 //! | `handle` | On the caller's task: takes a permit, queues a job, and waits for the answer |
 //! | `queue` | Holds jobs until the actor takes them, also while the actor is being replaced |
 //! | `sequencer` | The consistency actor: receive, turn, catch up, decide, commit, reply |
+//! | `catch_up` | Feeds the cache what other nodes have appended |
 //! | `job` | The stages of a job, each a type: queued, checked for its key, decided |
 //! | `batch` | Decides and encodes, with no I/O. The test kit's `Scenario` runs the same code |
 //! | `loader` | Loads missing models off the actor, and keeps the jobs that wait for them |
@@ -24,6 +25,7 @@
 mod append;
 mod batch;
 mod cache;
+mod catch_up;
 mod command;
 mod decider;
 mod fold;

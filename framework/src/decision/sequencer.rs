@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::{DecisionBatch, Tip};
 use super::cache::Cache;
+use super::catch_up;
 use super::idempotency::UncommittedKeys;
 use super::job::{CheckedJob, DecidedJob, Job, Outcome};
 use super::loader::{self, Loader};
@@ -24,7 +25,7 @@ use crate::actor::{ChildContext, ChildSpec, Handled, WakeUp};
 use crate::clock::Clock;
 use crate::error::{Error, Result, drop_guarded};
 use crate::log::Log;
-use crate::raw::{Head, Position, Query, Span};
+use crate::raw::{Head, Position};
 use crate::store::{Commit, CommitError, Durable};
 use crate::telemetry;
 
@@ -80,12 +81,14 @@ pub(super) struct Sequencer {
     keys: UncommittedKeys,
     /// Whether the last batch had several jobs, or overlapped with the one before.
     has_concurrent_callers: bool,
+    has_requeued_wake_up: bool,
     growth_watcher: Option<GrowthWatcher>,
 }
 
 impl Sequencer {
     async fn handle(&mut self, message: Message) {
         let result = match message {
+            Message::JobsReady if self.lets_loads_go_first() => Ok(()),
             Message::JobsReady => self.run_batch().await,
             Message::LogGrew => self.catch_up_while_idle().await,
             Message::ModelLoaded(slot, loaded) => {
@@ -115,6 +118,17 @@ impl Sequencer {
         }
     }
 
+    /// Loads that ended during the last batch may be behind this wake-up in the mailbox, and their
+    /// jobs would miss the next batch. So the wake-up goes to the back, once for each batch.
+    fn lets_loads_go_first(&mut self) -> bool {
+        self.has_requeued_wake_up = !self.has_requeued_wake_up && self.loader.waiting_jobs() > 0;
+        if self.has_requeued_wake_up {
+            self.queue.wake_up.acknowledge();
+            self.queue.wake_up.send();
+        }
+        self.has_requeued_wake_up
+    }
+
     /// Runs one batch. An error means that nothing was decided.
     async fn run_batch(&mut self) -> Result<()> {
         // Receive.
@@ -130,11 +144,12 @@ impl Sequencer {
         }
 
         // Take the turn. From here to the commit, nobody else can append.
-        let turn = self.log.store.turn().await?;
+        let mut turn = self.log.store.turn().await?;
+        self.queue.fill(&mut self.ready, BATCH_JOBS);
 
         // Catch up with what other nodes have appended, and with the keys that they have used.
-        self.catch_up(&mut tip, turn.head()).await?;
-        let jobs = CheckedJob::take(&mut self.ready, BATCH_JOBS, &*self.log.store).await?;
+        catch_up::in_turn(&self.log, &mut tip, &mut *turn).await?;
+        let jobs = CheckedJob::take(&mut self.ready, BATCH_JOBS, &mut *turn).await?;
 
         // Decide.
         let (commit, decided) = self.decide(&mut tip, jobs);
@@ -162,15 +177,15 @@ impl Sequencer {
         }
     }
 
-    /// The tip, brought up to what this node knows to be durable. Doing that before the turn keeps
-    /// the turn short.
+    /// The tip, brought up to what this node has heard of. Doing that before the turn keeps the turn
+    /// short.
     async fn take_tip(&mut self) -> Result<Tip> {
         let mut tip = match self.tip.take() {
             Some(tip) => tip,
             None => self.read_tip().await?,
         };
         let durable = *self.durable_head.borrow();
-        self.catch_up(&mut tip, durable).await?;
+        catch_up::from_memory(&self.log, &mut tip, durable);
         Ok(tip)
     }
 
@@ -201,30 +216,6 @@ impl Sequencer {
                 Err(error) => loader::fail(tip, job, error),
             }
         }
-    }
-
-    /// Moves the tip to `head`, and feeds the cache the events in between.
-    async fn catch_up(&mut self, tip: &mut Tip, head: Head) -> Result<()> {
-        if self.log.store.catalogue_revision() > tip.catalogue.revision() {
-            tip.catalogue = self.log.catalogue().await?;
-        }
-        if head.position <= tip.head.position {
-            return Ok(());
-        }
-        let span = Span { after: tip.head.position, until: head.position };
-        let mut reader = self.log.reader(&Query::all(), span);
-        while !tip.cache.is_empty()
-            && let Some(page) = reader.next().await?
-        {
-            // The events are stored, whatever a fold makes of them. A model that fails here fails
-            // again when it is loaded, and then only the jobs that need it hear of that.
-            if tip.cache.apply(&self.log.types, &page).is_err() {
-                tip.cache.clear();
-            }
-            tip.cache.mark_durable(head.position);
-        }
-        tip.head = head;
-        Ok(())
     }
 
     /// Runs jobs in order, until they or the batch's room run out.
@@ -389,6 +380,7 @@ impl Actor for ConsistencyActor {
             ready: VecDeque::new(),
             keys: UncommittedKeys::default(),
             has_concurrent_callers: false,
+            has_requeued_wake_up: false,
         };
         Ok((sequencer, context))
     }

@@ -55,6 +55,9 @@ impl Types {
         mut each: impl FnMut(&mut Part<'_>) -> Result<()>,
     ) -> Result<()> {
         let record = stored.record()?;
+        if record.is_placeholder {
+            return Ok(());
+        }
         let ids = Ids { own: stored.position.into(), retracts: record.retracts };
         let mut source = Source::new(record.name, record.version, Body::Bytes(record.payload));
         let declared = self.any_outdated.then(|| self.get(record.name, record.version)).flatten();

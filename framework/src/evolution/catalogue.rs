@@ -109,14 +109,18 @@ impl Catalogue {
     pub async fn load(store: &dyn Store) -> Result<Self> {
         // Read first, so that the entries are at least as new as the revision says.
         let revision = store.catalogue_revision();
-        let entries = store.range(Range::prefix(Space::Catalogue.key())).await?;
+        Self::from_entries(revision, &store.range(Self::range()).await?)
+    }
+
+    /// Where the entries are in the keyed state.
+    pub fn range() -> Range {
+        Range::prefix(Space::Catalogue.key())
+    }
+
+    pub fn from_entries(revision: u64, stored: &[(StateKey, Bytes)]) -> Result<Self> {
+        let entries = stored.iter().map(|(_, bytes)| CatalogueEntry::from_bytes(bytes));
         let mut catalogue = Self { revision, ..Self::default() };
-        catalogue.extend(
-            entries
-                .iter()
-                .map(|(_, bytes)| CatalogueEntry::from_bytes(bytes))
-                .collect::<Result<_>>()?,
-        );
+        catalogue.extend(entries.collect::<Result<_>>()?);
         Ok(catalogue)
     }
 

@@ -86,7 +86,11 @@ impl Log {
 
     /// Loads the catalogue, and checks the running types against it.
     pub async fn catalogue(&self) -> Result<Catalogue> {
-        let mut catalogue = Catalogue::load(&*self.store).await?;
+        self.checked(Catalogue::load(&*self.store).await?)
+    }
+
+    /// Checks the running types against a catalogue.
+    pub fn checked(&self, mut catalogue: Catalogue) -> Result<Catalogue> {
         catalogue.check(&self.types)?;
         let is_overlooked = |entry: &&mut CatalogueEntry| {
             let declared = self.types.get(&entry.name, entry.version);

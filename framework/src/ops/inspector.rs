@@ -27,6 +27,8 @@ pub struct Inspector {
 pub struct Info {
     /// The version of its format.
     pub format: u32,
+    /// Tells it from every other store, but for those restored from its backups.
+    pub id: String,
     /// Its last position, which is also its number of events.
     pub head: Position,
     /// When its first event was recorded.
@@ -78,7 +80,15 @@ impl Inspector {
             last_recorded = Some(head.time);
         }
         let event_types = Catalogue::load(store).await?.entries().len();
-        Ok(Info { format: FORMAT, head: head.position, first_recorded, last_recorded, event_types })
+        let id = store::identity(store).await?.to_string();
+        Ok(Info {
+            format: FORMAT,
+            id,
+            head: head.position,
+            first_recorded,
+            last_recorded,
+            event_types,
+        })
     }
 
     /// The catalogue, by name and version.
@@ -111,6 +121,18 @@ pub async fn reindex(location: impl AsRef<Path>) -> Result<Position> {
     let head = store.head().await;
     store.close().await;
     Ok(head?.position)
+}
+
+/// Tells a store that the system's clock is right, and returns its time.
+///
+/// An app refuses to open a store if the clock is more than two years past all that the store knows,
+/// since a wrong time that has been recorded cannot be taken back.
+pub async fn confirm_clock(location: impl AsRef<Path>) -> Result<Timestamp> {
+    let store = store::open(location.as_ref(), Opening::Existing).await?;
+    let now = Timestamp::now();
+    let noted = store::note_clock(&*store, now).await;
+    store.close().await;
+    noted.map(|()| now)
 }
 
 impl fmt::Debug for Inspector {

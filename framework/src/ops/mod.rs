@@ -9,7 +9,7 @@ mod search;
 mod verify;
 
 pub use self::backup::import;
-pub use self::inspector::{EventTypeInfo, Info, Inspector, reindex};
+pub use self::inspector::{EventTypeInfo, Info, Inspector, confirm_clock, reindex};
 pub use self::search::Filter;
 pub use crate::app::{BackfillStatus, Status};
 pub use crate::projection::{ProjectionStatus, Projector, Skipped};

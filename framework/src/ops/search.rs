@@ -113,7 +113,7 @@ impl Search {
     /// A candidate as JSON, or `None` if it does not pass the filter.
     fn show(&self, stored: &Stored) -> Result<Option<Value>> {
         let record = stored.record()?;
-        if !self.query.matches(record.name, |tag| record.has(tag)) {
+        if record.is_placeholder || !self.query.matches(record.name, |tag| record.has(tag)) {
             return Ok(None);
         }
         if let Some(id) = &self.correlation_id

@@ -108,7 +108,7 @@ impl Inspector {
         }
 
         // The store verifies checksums as it reads, so reading the keyed state through checks it.
-        let mut state = store.dump(Range::spaces(Space::Catalogue, Space::Importing)).await?;
+        let mut state = store.dump(Range::spaces(Space::Catalogue, Space::Clock)).await?;
         while state.try_next().await?.is_some() {}
         Ok(head)
     }
@@ -140,6 +140,9 @@ fn check_cursors(status: &Status, head: Position) -> Result<()> {
 /// Requires that a record's type is catalogued and, unless it is raw, that its payload fits the
 /// shape.
 fn check_payload(catalogue: &Catalogue, record: &Record<'_>, position: Position) -> Result<()> {
+    if record.is_placeholder {
+        return Ok(());
+    }
     let unreadable = |problem: String| Error::Unreadable { position, problem };
     let Some(entry) = catalogue.get(&record.name(), record.version) else {
         return Err(unreadable("its type is not in the catalogue".into()));

@@ -1,6 +1,7 @@
 //! The stored form of an event, the same in every store and in backups.
 //!
-//! A record is the postcard encoding of [`Record`], and that format must never change.
+//! A record is the postcard encoding of [`Record`]. What has been stored must always parse, so the
+//! format grows only by [`flags`], each of which may add a frame at the end.
 //!
 //! - serde writes a record, but [`Record::parse`] reads it by hand, so the two must agree on every
 //!   field.
@@ -32,6 +33,22 @@ const RECORD_OVERHEAD_BYTES: usize = 64;
 /// An event's tags are framed on the stack up to this size, and cost an allocation beyond it.
 const INLINE_TAG_BYTES: usize = 256;
 
+/// The bits of the number that follows a record's version. Format 1 has only the first.
+mod flags {
+    /// The id of the retracted event follows. postcard writes this bit for `Some`.
+    pub const RETRACTION: u64 = 1;
+    /// The event was brought in from another system, with its original time.
+    pub const IMPORTED: u64 = 1 << 1;
+    /// The event was dropped when the store was copied. The record only keeps its position and time.
+    pub const PLACEHOLDER: u64 = 1 << 2;
+    /// A frame after the payload holds the metadata of the whole append. Only its first record has one.
+    pub const METADATA: u64 = 1 << 3;
+    /// The payload has sealed values, and a last frame lists the subjects whose keys open them.
+    pub const SEALED: u64 = 1 << 4;
+
+    pub const ALL: u64 = RETRACTION | IMPORTED | PLACEHOLDER | METADATA | SEALED;
+}
+
 /// The end of the log: its last position and that event's recorded time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Head {
@@ -42,10 +59,17 @@ pub(crate) struct Head {
 impl Head {
     pub const EMPTY: Self = Self { position: Position::ZERO, time: Timestamp::MIN };
 
-    /// The head of a log that ends with this record. Its first 16 bytes are enough.
+    /// The head of a log that ends with this record. Its first 12 bytes are enough.
     pub fn of(position: Position, record: &[u8]) -> Result<Self> {
         let (second, nanosecond) = postcard::from_bytes(record).map_err(|_| malformed(position))?;
         Ok(Self { position, time: time(second, nanosecond, position)? })
+    }
+
+    /// How the record at this head begins.
+    #[cfg(feature = "postgres")]
+    pub fn time_bytes(self) -> Vec<u8> {
+        [&self.time.as_second().to_le_bytes()[..], &self.time.subsec_nanosecond().to_le_bytes()]
+            .concat()
     }
 
     /// The recorded time of the next append. Times must rise strictly, so it is one nanosecond
@@ -87,6 +111,9 @@ pub(crate) struct Record<'a> {
     tags: &'a [u8],
     #[serde(with = "serde_bytes")]
     pub payload: &'a [u8],
+    /// Whether it stands for no event. Readers pass over it.
+    #[serde(skip)]
+    pub is_placeholder: bool,
 }
 
 impl Stored {
@@ -115,6 +142,7 @@ impl Stored {
                 origin: &origin,
                 tags: &tags,
                 payload: &event.payload,
+                is_placeholder: false,
             };
             let content = event.name.len() + origin.len() + tags.len() + event.payload.len();
             let size = content + RECORD_OVERHEAD_BYTES;
@@ -165,8 +193,8 @@ impl<'a> Record<'a> {
         let following = varint(rest)?.try_into().ok()?;
         let name = frame(rest)?;
         let version = varint(rest)?.try_into().ok()?;
-        let is_retraction = varint(rest)? != 0;
-        let retracts = if is_retraction {
+        let flags = varint(rest)?;
+        let retracts = if flags & flags::RETRACTION != 0 {
             let position = Position(varint(rest)?);
             let part = varint(rest)?;
             Some(EventId { position, part })
@@ -176,6 +204,9 @@ impl<'a> Record<'a> {
         let origin = frame(rest)?;
         let tags = frame(rest)?;
         let payload = frame(rest)?;
+        if flags > flags::RETRACTION {
+            skip_extensions(flags, rest)?;
+        }
         Some(Self {
             second,
             nanosecond,
@@ -187,6 +218,7 @@ impl<'a> Record<'a> {
             origin,
             tags,
             payload,
+            is_placeholder: flags & flags::PLACEHOLDER != 0,
         })
     }
 
@@ -221,6 +253,20 @@ impl<'a> Record<'a> {
         let time = time(*self.second, *self.nanosecond, id.position)?;
         Ok(Recorded { id, append, time, origin })
     }
+}
+
+/// Takes the frames that `flags` announces. `None` if one is cut short, or a flag is unknown.
+#[cold]
+fn skip_extensions(flags: u64, rest: &mut &[u8]) -> Option<()> {
+    if flags & !flags::ALL != 0 {
+        return None;
+    }
+    for flag in [flags::METADATA, flags::SEALED] {
+        if flags & flag != 0 {
+            frame(rest)?;
+        }
+    }
+    Some(())
 }
 
 #[inline]

@@ -6,9 +6,9 @@ use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::scan::{Page, Scan};
-use super::state::StateKey;
+use super::state::{Range, StateKey};
 use crate::error::{Error, Result};
-use crate::raw::{Head, Position, Stored};
+use crate::raw::{Head, Position, Span, Stored};
 
 /// Records at positions that start at 1 and have no gaps. A record is visible only once durable.
 #[async_trait]
@@ -27,10 +27,22 @@ pub(crate) trait EventLog: Send + Sync {
 }
 
 /// The exclusive right to append after a known head. Dropping it appends nothing.
+///
+/// Other nodes wait while it is held, so its holder reads through it, and never queues behind other
+/// readers.
 #[async_trait]
 pub(crate) trait Turn: Send {
     /// The end of the log, including this node's commits that are still under way.
     fn head(&self) -> Head;
+
+    /// Reads the first page of a durable span.
+    async fn read(&mut self, span: Span) -> Result<Page>;
+
+    /// As [`KeyedState::get`](super::KeyedState::get).
+    async fn get(&mut self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>>;
+
+    /// As [`KeyedState::range`](super::KeyedState::range).
+    async fn range(&mut self, range: Range) -> Result<Vec<(StateKey, Bytes)>>;
 
     /// Starts the commit, and returns once the next turn may begin. That can be before the commit
     /// is durable, which lets the next batch be decided during this one's sync.

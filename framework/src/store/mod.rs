@@ -9,9 +9,11 @@
 //! To add a store, implement those three, [`Turn`] and [`Store`] in a folder beside `embedded` and
 //! `postgres`, and [`SharedStore`] if several nodes can use it. Then give it a location in [`open`].
 
+mod clock_mark;
 mod document;
 mod embedded;
 mod event_log;
+mod identity;
 mod location;
 #[cfg(feature = "postgres")]
 mod postgres;
@@ -20,12 +22,17 @@ mod scan;
 mod state;
 mod traits;
 
+pub(crate) use clock_mark::{check_clock, note_clock};
 pub(crate) use document::Document;
 pub(crate) use embedded::sync_directory;
 pub use embedded::{Repair, repair};
 pub(crate) use event_log::{Commit, CommitError, Durable, EventLog, Turn, missing};
-pub(crate) use location::{open, temporary};
+pub(crate) use identity::identity;
+pub(crate) use location::{open, open_checked, temporary};
 pub(crate) use reader::Reader;
 pub(crate) use scan::{Clause, Page, PageBuilder, Scan, Term, TypeFilter, TypeHash};
 pub(crate) use state::{DUMP_ENTRIES, Dump, KeyedState, Range, Space, StateBatch, StateKey, Swap};
-pub(crate) use traits::{FORMAT, Opening, SharedStore, Store, TermFilter, Upkeep, check_path};
+pub(crate) use traits::{
+    FORMAT, Opening, SharedStore, Store, TermFilter, UpgradeCheck, Upkeep, check_path,
+    readable_format,
+};

@@ -123,6 +123,12 @@ pub(crate) struct Clause {
 }
 
 impl Clause {
+    /// Whether an index would yield a record for this clause, wherever its span is.
+    #[cfg(feature = "postgres")]
+    pub fn yields(&self, record: &Record<'_>) -> bool {
+        self.type_filter.admit(TypeHash::of(record.name, record.version)) && self.lists(record)
+    }
+
     /// Whether a record has all the terms. It is false if any of them is a backfilled term, since
     /// those are not in the record.
     pub fn lists(&self, record: &Record<'_>) -> bool {

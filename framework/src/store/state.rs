@@ -31,6 +31,9 @@ pub(crate) type Dump = BoxStream<'static, Result<Vec<(StateKey, Bytes)>>>;
 pub(crate) const DUMP_ENTRIES: usize = 1024;
 
 /// The first byte of a key: what the entry is for. These numbers are stored.
+///
+/// A projection, handler or group is keyed by its permanent id, which is the name that it was first
+/// stored under.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub(crate) enum Space {
@@ -50,6 +53,9 @@ pub(crate) enum Space {
     Node = 10,
     /// Marks a store that a backup is being imported into.
     Importing = 11,
+    Identity = 12,
+    /// The last time at which the system's clock was believed.
+    Clock = 13,
 }
 
 /// A key of the state. It begins with its [`Space`].

@@ -4,6 +4,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
+use jiff::Timestamp;
 
 use super::event_log::{EventLog, missing};
 use super::scan::{Scan, Term};
@@ -11,8 +13,19 @@ use super::state::{KeyedState, Range, Space, StateKey};
 use crate::error::{Error, Result};
 use crate::raw::{Position, Span, Stored};
 
-/// The version of everything that is stored. A store of another version is refused untouched.
-pub(crate) const FORMAT: u32 = 1;
+/// The version of everything that is stored. A store of a later version is refused untouched.
+pub(crate) const FORMAT: u32 = 2;
+
+/// The version that a format's text names, provided that this release can read it.
+pub(crate) fn readable_format(text: &[u8]) -> Result<u32> {
+    (1..=FORMAT)
+        .find(|format| text == format.to_string().as_bytes())
+        .ok_or_else(|| Error::Format { found: text.escape_ascii().to_string(), supported: FORMAT })
+}
+
+/// Looks at the catalogue of a store that is about to be upgraded, and can refuse. A release that
+/// could not use the store anyway thus leaves it as the release before needs it.
+pub(crate) type UpgradeCheck<'a> = &'a (dyn Fn(&[(StateKey, Bytes)]) -> Result<()> + Sync);
 
 /// A log and a keyed state that are committed together.
 pub(crate) trait Store: EventLog + KeyedState + Upkeep + 'static {
@@ -38,6 +51,9 @@ pub(crate) trait Upkeep: Send + Sync {
     /// Whether background work is left that will make reads faster.
     fn is_compacting(&self) -> bool;
 
+    /// Fails if the store could not take more data, even though it still answers.
+    async fn probe(&self) -> Result<()>;
+
     /// Finishes the commits under way and lets go of the store. Later calls fail.
     async fn close(&self);
 
@@ -50,6 +66,13 @@ pub(crate) trait SharedStore {
     /// A number that rises when any node extends the catalogue. It rises no later than the head
     /// shows that commit, so a reader who has seen the head knows whether to check its types again.
     fn catalogue_revision(&self) -> u64;
+
+    /// All records of a durable span, if this node has them in memory. It never waits.
+    fn recent(&self, span: Span) -> Option<Vec<Stored>>;
+
+    /// The time by the server's clock, which is a second opinion on this machine's. It never waits,
+    /// and is `None` if the server has not been heard from lately.
+    fn server_time(&self) -> Option<Timestamp>;
 }
 
 /// A store with filters in memory. They spare a load for a key that has no events yet.
@@ -69,7 +92,7 @@ impl dyn Store {
     }
 
     /// One value of the state.
-    pub async fn get_one(&self, key: StateKey) -> Result<Option<bytes::Bytes>> {
+    pub async fn get_one(&self, key: StateKey) -> Result<Option<Bytes>> {
         Ok(self.get(vec![key]).await?.pop().flatten())
     }
 
@@ -79,21 +102,25 @@ impl dyn Store {
         page.records.into_iter().next().ok_or_else(|| missing(position))
     }
 
-    /// Fails if a node is running on the store. Dead nodes leave their heartbeats behind, so only
-    /// a heartbeat that changes counts.
     pub async fn refuse_if_nodes_run(&self) -> Result<()> {
-        /// A live node beats four times in this long.
-        const WATCH: Duration = Duration::from_secs(2);
-        let heartbeats = || self.range(Range::prefix(Space::Node.key()));
-        let before = heartbeats().await?;
-        if !before.is_empty() {
-            tokio::time::sleep(WATCH).await;
-        }
-        if heartbeats().await? != before {
+        if nodes_are_running(|| self.range(Range::prefix(Space::Node.key()))).await? {
             return Err(Error::Invalid("nodes are running on this store; stop them first".into()));
         }
         Ok(())
     }
+}
+
+/// Watches the heartbeats. Dead nodes leave theirs behind, so only one that changes counts.
+pub(super) async fn nodes_are_running<F: Future<Output = Result<Vec<(StateKey, Bytes)>>>>(
+    read_heartbeats: impl Fn() -> F,
+) -> Result<bool> {
+    /// A live node beats four times in this long.
+    const WATCH: Duration = Duration::from_secs(2);
+    let before = read_heartbeats().await?;
+    if !before.is_empty() {
+        tokio::time::sleep(WATCH).await;
+    }
+    Ok(read_heartbeats().await? != before)
 }
 
 /// What to expect when opening a store.

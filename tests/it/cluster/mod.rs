@@ -2,6 +2,9 @@
 
 mod chaos;
 mod connections;
+mod standby;
+mod surroundings;
+mod upgrade;
 mod urls;
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -35,9 +35,9 @@ async fn no_error_repeats_a_password() {
 async fn a_newer_format_is_refused() {
     let server = Server::new();
     bank().open(server.url()).await.unwrap().shutdown().await.unwrap();
-    server.sql("UPDATE bailiwick.meta SET format = 2");
+    server.sql("UPDATE bailiwick.meta SET format = 3");
     assert!(
-        matches!(bank().open(server.url()).await, Err(Error::Format { found, supported: 1 }) if found == "2")
+        matches!(bank().open(server.url()).await, Err(Error::Format { found, supported: 2 }) if found == "3")
     );
 }
 

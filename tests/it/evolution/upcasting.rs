@@ -168,10 +168,9 @@ async fn an_upcaster_can_see_when_and_by_whom_its_event_was_recorded() {
         let account = Account(recorded.user().unwrap().parse().unwrap());
         [1, recorded.time().as_second()].map(|amount| Booked { account, amount })
     });
-    let app = open(&place, schema).await;
+    let app = place.open(bailiwick::App::builder().schema(schema).clock(|| second(90))).await;
     assert_eq!(balance(&app, Account(7)).await, 41);
     until(async || app.status().await.unwrap().backfills.is_empty()).await;
     app.append([Paid], None).user("7").await.unwrap();
-    let now = app.read(Query::all()).await.unwrap()[2].1.time().as_second();
-    assert_eq!(balance(&app, Account(7)).await, 42 + now);
+    assert_eq!(balance(&app, Account(7)).await, 132);
 }

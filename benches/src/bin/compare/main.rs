@@ -41,6 +41,8 @@ const WORKLOADS: &[Workload] = &[
     ("pg-64", |bench| postgres::compare(bench, 64)),
     ("pg-single", |bench| postgres::compare(bench, 1)),
     ("pg-nodes", postgres::nodes),
+    ("pg-far", postgres::far),
+    ("pg-far-nodes", postgres::far_nodes),
     ("pg-tenfold", postgres::tenfold),
 ];
 

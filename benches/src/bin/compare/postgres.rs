@@ -3,15 +3,16 @@
 use std::cell::Cell;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bailiwick_benches::clients::{Load, Run};
 use bailiwick_benches::school::{self, Audit, Population};
-use bailiwick_tests::Server;
+use bailiwick_tests::{Proxy, Server};
+use sqlx::{Connection, Executor, PgConnection};
 
 use crate::disintegrate_peer::{Disintegrate, Style};
-use crate::measure::{Bench, Row};
+use crate::measure::{Bench, Row, Sample};
 
 /// Who runs: we, or the peer in one of its styles.
 type Contender = Option<Style>;
@@ -103,47 +104,57 @@ pub fn tenfold(bench: &Bench) -> Result<Row> {
     )
 }
 
+/// Runs a process for each entry of `clients`, all at once, and returns their runs.
+fn run_nodes(url: &str, contender: Contender, clients: &[usize]) -> Result<Vec<Run>> {
+    let has_snapshots = contender.map(|style| style.has_snapshots);
+    let mut nodes = Vec::new();
+    for (number, clients) in clients.iter().enumerate() {
+        let order = serde_json::to_string(&(url, has_snapshots, number, clients))?;
+        let mut node = Command::new(std::env::current_exe()?)
+            .args(["--node", &order])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let mut lines = BufReader::new(node.stdout.take().context("no output")?).lines();
+        lines.next().context("a node did not start")??;
+        nodes.push((node, lines));
+    }
+    for (node, _) in &mut nodes {
+        writeln!(node.stdin.take().context("no input")?)?;
+    }
+    let mut runs = Vec::new();
+    for (mut node, mut lines) in nodes {
+        let (decisions, elapsed, p99) =
+            serde_json::from_str(&lines.next().context("a node failed")??)?;
+        runs.push(Run { decisions, elapsed, p99 });
+        node.wait()?;
+    }
+    Ok(runs)
+}
+
+/// What the runs of several nodes come to.
+fn together(runs: &[Run]) -> Run {
+    runs.iter().fold(Run::default(), |all, run| Run {
+        decisions: all.decisions + run.decisions,
+        elapsed: all.elapsed.max(run.elapsed),
+        p99: all.p99.max(run.p99),
+    })
+}
+
 /// Three processes, with 64 clients in all.
 pub fn nodes(bench: &Bench) -> Result<Row> {
-    let (databases, least_share) = (Databases::new()?, Cell::new(1.0_f64));
+    let databases = Databases::new()?;
+    let least_share = Cell::new(1.0_f64);
     let side = |contender: Contender| {
-        let (url, mut nodes) = (databases.next(), Vec::new());
-        for (number, clients) in [22, 21, 21].into_iter().enumerate() {
-            let order = serde_json::to_string(&(
-                &url,
-                contender.map(|style| style.has_snapshots),
-                number,
-                clients,
-            ))?;
-            let mut node = Command::new(std::env::current_exe()?)
-                .args(["--node", &order])
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .spawn()?;
-            let mut lines = BufReader::new(node.stdout.take().context("no output")?).lines();
-            lines.next().context("a node did not start")??;
-            nodes.push((node, lines));
-        }
-        nodes.iter_mut().try_for_each(|(node, _)| {
-            writeln!(node.stdin.take().context("no input")?).map_err(anyhow::Error::from)
-        })?;
-        let mut runs = Vec::<(u64, Duration, Duration)>::new();
-        for (mut node, mut lines) in nodes {
-            runs.push(serde_json::from_str(&lines.next().context("a node failed")??)?);
-            node.wait()?;
-        }
-        let all = |run: Run, (decisions, elapsed, p99): &(u64, Duration, Duration)| Run {
-            decisions: run.decisions + decisions,
-            elapsed: run.elapsed.max(*elapsed),
-            p99: run.p99.max(*p99),
-        };
-        let run = runs.iter().fold(Run::default(), all);
+        let url = databases.next();
+        let runs = run_nodes(&url, contender, &[22, 21, 21])?;
+        let all = together(&runs);
         if contender.is_none() {
-            runs.iter().for_each(|(decisions, ..)| {
-                least_share.set(least_share.get().min(*decisions as f64 / run.decisions as f64));
-            });
+            for run in &runs {
+                least_share.set(least_share.get().min(run.decisions as f64 / all.decisions as f64));
+            }
         }
-        bench.block_on(audit(&url, contender, run.decisions)).map(|()| run.into())
+        bench.block_on(audit(&url, contender, all.decisions)).map(|()| all.into())
     };
     let mut row =
         bench.alternate_with_each("decisions/s", &|| side(None), &Style::ALL, |style| {
@@ -153,7 +164,63 @@ pub fn nodes(bench: &Bench) -> Result<Row> {
     Ok(row)
 }
 
-/// One of the processes of [`nodes`].
+/// A server behind a proxy that adds 1 ms to each round trip.
+struct FarServer {
+    databases: Databases,
+    proxy: Proxy,
+}
+
+impl FarServer {
+    const CLIENTS: usize = 64;
+
+    fn new() -> Result<Self> {
+        let databases = Databases::new()?;
+        let proxy = Proxy::delaying(&databases.0, Duration::from_millis(1));
+        Ok(Self { databases, proxy })
+    }
+
+    fn next_database(&self) -> String {
+        let server = self.databases.0.url();
+        let proxy = self.proxy.url();
+        self.databases
+            .next()
+            .replace(server.trim_end_matches("/postgres"), proxy.trim_end_matches("/postgres"))
+    }
+
+    fn run(&self, bench: &Bench, nodes: usize) -> Result<Sample> {
+        let url = self.next_database();
+        let all = together(&run_nodes(&url, None, &vec![Self::CLIENTS; nodes])?);
+        bench.block_on(audit(&url, None, all.decisions)).map(|()| all.into())
+    }
+
+    /// The rate if all clients were answered by each round trip that commits one small row.
+    async fn bound(&self) -> Result<Sample> {
+        const COMMITS: usize = 1000;
+        let mut connection = PgConnection::connect(&self.next_database()).await?;
+        connection.execute("CREATE TABLE bound (number integer)").await?;
+        let start = Instant::now();
+        for _ in 0..COMMITS {
+            connection.execute("INSERT INTO bound VALUES (1)").await?;
+        }
+        Ok(Sample::since(start, COMMITS * Self::CLIENTS))
+    }
+}
+
+/// 64 clients on one node that is far from its server, against what the distance allows.
+pub fn far(bench: &Bench) -> Result<Row> {
+    let server = FarServer::new()?;
+    let bound = || bench.block_on(server.bound());
+    bench.alternate("decisions/s", &|| server.run(bench, 1), &[("the bound", &bound)])
+}
+
+/// Three such nodes with 64 clients each, against one.
+pub fn far_nodes(bench: &Bench) -> Result<Row> {
+    let server = FarServer::new()?;
+    let one_node = || server.run(bench, 1);
+    bench.alternate("decisions/s", &|| server.run(bench, 3), &[("ours on one node", &one_node)])
+}
+
+/// One of the processes of [`run_nodes`].
 pub fn node(bench: &Bench, order: &str) -> Result<()> {
     let (url, snapshots, seed, clients): (String, Option<bool>, u64, usize) =
         serde_json::from_str(order)?;

@@ -69,7 +69,9 @@ async fn frames(log: Arc<Log>) -> Result<(Position, BoxStream<'static, Result<Ba
     let shapes_and_keys =
         log.store.dump(Range::spaces(Space::Catalogue, Space::Idempotency)).await?;
 
-    let start = stream::iter([Ok(BackupFrame::Start(head))]);
+    let identity = log.store.range(Range::prefix(Space::Identity.key())).await?;
+
+    let start = stream::iter([Ok(BackupFrame::Start(head)), Ok(BackupFrame::State(identity))]);
     let state = cursors.chain(shapes_and_keys).map(move |entries| state_frame(entries?, head));
     let reader = log.reader(&Query::all(), Span::up_to(head));
     let events = stream::try_unfold(reader, next_events_frame);

@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::error::{Error, Result};
 use crate::raw::record::{frames, from_bytes, put_frame, to_bytes};
 use crate::raw::{Position, Stored};
-use crate::store::{FORMAT, StateKey};
+use crate::store::{FORMAT, StateKey, readable_format};
 
 /// The first line is this text and the format's version.
 const FIRST_LINE: &str = "bailiwick backup ";
@@ -117,10 +117,8 @@ impl<'a, R: BufRead> BackupDecoder<'a, R> {
         let Some(version) = version else {
             return Err(malformed("it is not a Bailiwick backup"));
         };
-        if version != FORMAT.to_string().as_bytes() {
-            let found = version.escape_ascii().to_string();
-            return Err(Error::Format { found, supported: FORMAT });
-        }
+        // Every backup of format 1 is also one of format 2.
+        readable_format(version)?;
         Ok(Self { input, path, checksum: 0, position: Position::ZERO })
     }
 

@@ -75,7 +75,8 @@ fn check_appends(continuity: &mut Continuity, records: &[Stored]) -> Result<()> 
 
 fn belongs_in_backup(key: &StateKey) -> bool {
     let spaces = Space::Catalogue as u8..=Space::Projection as u8;
-    key.0.len() < KEY_BYTES_LIMIT && key.0.first().is_some_and(|space| spaces.contains(space))
+    let is_in_spaces = key.0.first().is_some_and(|space| spaces.contains(space));
+    (is_in_spaces && key.0.len() < KEY_BYTES_LIMIT) || *key == Space::Identity.key()
 }
 
 /// Fills a store that has no events, or is not there yet, from a backup, and returns its head.

@@ -13,7 +13,7 @@ use super::journal::Journal;
 use super::journal_format::journal_path;
 use super::tables::{DATA_FOLDER, INDEX_FOLDER};
 use crate::error::{Error, Result};
-use crate::store::{FORMAT, Opening};
+use crate::store::{FORMAT, Opening, readable_format};
 
 const LOCK_FILE: &str = "bailiwick.lock";
 const FORMAT_FILE: &str = "bailiwick.format";
@@ -21,6 +21,8 @@ const FORMAT_FILE: &str = "bailiwick.format";
 /// A locked directory that holds a store of our format.
 pub(super) struct Directory {
     pub path: PathBuf,
+    /// The format that it had when it was opened.
+    pub format: u32,
     lock: File,
     /// Removes the directory of a temporary store when it is dropped.
     _temporary: Option<TempDir>,
@@ -37,13 +39,24 @@ impl Directory {
         create_directory(path).map_err(|error| Error::file(path, error))?;
         // The lock comes before the format is read, so that two processes cannot both create the
         // store.
-        let directory = Self { path: path.to_owned(), lock: lock(path)?, _temporary: temporary };
+        let mut directory = Self {
+            path: path.to_owned(),
+            format: FORMAT,
+            lock: lock(path)?,
+            _temporary: temporary,
+        };
         match fs::read(path.join(FORMAT_FILE)) {
-            Ok(content) => check_format(&content)?,
+            Ok(content) => directory.format = readable_format(content.trim_ascii())?,
             Err(error) if error.kind() == ErrorKind::NotFound => create_store(path)?,
             Err(error) => return Err(Error::store(error)),
         }
         Ok(directory)
+    }
+
+    /// Marks the store as one of today's format, which earlier releases refuse. Nothing else has to
+    /// change, since all that format 1 wrote is valid in format 2.
+    pub fn upgrade(&self) -> Result<()> {
+        write_format(&self.path)
     }
 }
 
@@ -68,12 +81,8 @@ fn lock(directory: &Path) -> Result<File> {
     }
 }
 
-fn check_format(content: &[u8]) -> Result<()> {
-    let found = content.trim_ascii();
-    if found != FORMAT.to_string().as_bytes() {
-        return Err(Error::Format { found: found.escape_ascii().to_string(), supported: FORMAT });
-    }
-    Ok(())
+fn write_format(directory: &Path) -> Result<()> {
+    replace_file(directory, FORMAT_FILE, format!("{FORMAT}\n").as_bytes()).map_err(Error::store)
 }
 
 /// This can be cut short at any point and run again.
@@ -87,7 +96,7 @@ fn create_store(directory: &Path) -> Result<()> {
         Data::create(directory)?;
     }
     // The format file comes last, because it says that the creation is complete.
-    replace_file(directory, FORMAT_FILE, format!("{FORMAT}\n").as_bytes()).map_err(Error::store)
+    write_format(directory)
 }
 
 /// Whether there are commits or an index. Both are written only after a creation is complete.

@@ -24,8 +24,8 @@ use super::writer::writer_gone;
 use crate::error::{Error, Result, guarded, joined};
 use crate::raw::{Head, Position, Span};
 use crate::store::{
-    DUMP_ENTRIES, Dump, EventLog, KeyedState, Opening, Page, Range, Scan, SharedStore, StateBatch,
-    StateKey, Store, Term, TermFilter, Turn, Upkeep,
+    DUMP_ENTRIES, Dump, EventLog, FORMAT, KeyedState, Opening, Page, Range, Scan, SharedStore,
+    Space, StateBatch, StateKey, Store, Term, TermFilter, Turn, UpgradeCheck, Upkeep,
 };
 
 /// The store in a directory.
@@ -43,6 +43,16 @@ impl Embedded {
         let open = move || OpenStore::open(&directory, opening, temporary);
         let store = joined(spawn_blocking(open).await)?;
         Ok(Self { store: Arc::new(store) })
+    }
+
+    /// Brings a store of an earlier format up to date, if `check` agrees. This must come before any
+    /// write.
+    pub async fn upgrade(&self, check: UpgradeCheck<'_>) -> Result<()> {
+        if self.store.with_disk(|_, disk| Ok(disk.directory.format))? == FORMAT {
+            return Ok(());
+        }
+        check(&self.range(Range::prefix(Space::Catalogue.key())).await?)?;
+        self.read_blocking(|_, disk| disk.directory.upgrade()).await
     }
 
     /// Runs a read on a thread that may block.
@@ -99,7 +109,7 @@ impl EventLog for Embedded {
     }
 
     async fn turn(&self) -> Result<Box<dyn Turn>> {
-        let turn = EmbeddedTurn::begin(self.store.clone())?;
+        let turn = EmbeddedTurn::begin(self.store.clone(), Box::new(self.clone()))?;
         Ok(Box::new(turn))
     }
 
@@ -179,6 +189,11 @@ impl Upkeep for Embedded {
     fn is_compacting(&self) -> bool {
         let memory = self.store.shared.memory.read();
         memory.flushing.is_some() || next_compaction(&memory.runs).is_some()
+    }
+
+    /// A failed write stops the store, and then no turn can be had. So there is nothing to add.
+    async fn probe(&self) -> Result<()> {
+        Ok(())
     }
 
     async fn close(&self) {

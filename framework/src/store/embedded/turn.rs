@@ -6,26 +6,29 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures_util::FutureExt;
 
 use super::open_store::OpenStore;
 use super::writer::writer_gone;
 use crate::error::Result;
-use crate::raw::Head;
-use crate::store::{Commit, CommitError, Durable, Turn};
+use crate::raw::{Head, Span};
+use crate::store::{Commit, CommitError, Durable, Page, Range, Scan, StateKey, Store, Turn};
 
 pub(super) struct EmbeddedTurn {
     store: Arc<OpenStore>,
+    /// Readers do not queue here, so a turn reads like any of them.
+    reads: Box<dyn Store>,
     head: Head,
 }
 
 impl EmbeddedTurn {
-    pub fn begin(store: Arc<OpenStore>) -> Result<Self> {
+    pub fn begin(store: Arc<OpenStore>, reads: Box<dyn Store>) -> Result<Self> {
         if let Some(error) = store.shared.failure() {
             return Err(error.clone());
         }
         let head = store.tip()?;
-        Ok(Self { store, head })
+        Ok(Self { store, reads, head })
     }
 
     /// Whether every earlier commit has ended, and none has failed.
@@ -41,6 +44,18 @@ impl EmbeddedTurn {
 impl Turn for EmbeddedTurn {
     fn head(&self) -> Head {
         self.head
+    }
+
+    async fn read(&mut self, span: Span) -> Result<Page> {
+        self.reads.read(Scan::everything(span)).await
+    }
+
+    async fn get(&mut self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
+        self.reads.get(keys).await
+    }
+
+    async fn range(&mut self, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
+        self.reads.range(range).await
     }
 
     async fn commit(self: Box<Self>, commit: Commit) -> Durable {

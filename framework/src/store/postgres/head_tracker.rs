@@ -1,134 +1,122 @@
-//! What this node has seen of the log: the head, and the newest records.
+//! What this node has seen of a store: the head, and the newest records.
 
 use std::collections::VecDeque;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_postgres::{Client, Row};
+use tokio_postgres::Row;
 
-use super::fault::TryResult;
-
-use super::search::checksum;
+use super::rows::checksum;
 use crate::error::{Error, Result};
-use crate::raw::{Head, Position, Stored};
+use crate::raw::{Head, Position, Span, Stored};
 use crate::store::{Page, Scan};
 
 /// The memory for the newest records, from which followers near the head read.
 const RECENT_BYTES: usize = 16 << 20;
 
-/// The head and, unless they are many or large, the records after `$1`, each behind its checksum.
-pub(super) const ADVANCE: &str = "
-    SELECT catalogue, last.position, substring(last.record FOR 16), ARRAY(
-        SELECT CASE WHEN octet_length(record) <= 4096 THEN int8send(checksum) || record END
-        FROM events WHERE position > $1 AND last.position - $1 <= 2048 ORDER BY position
-    ), epoch
-    FROM meta LEFT JOIN (SELECT * FROM events ORDER BY position DESC LIMIT 1) last ON true";
+/// A scan with clauses is answered from memory only if it spans at most this many records, since all
+/// of them have to be looked at.
+const LONGEST_FILTERED_SCAN: u64 = 2048;
+
+/// For how long a reading of the server's clock is used. The head is read far more often.
+const SERVER_TIME_LIFE: Duration = Duration::from_secs(10);
 
 pub(super) struct HeadTracker {
-    pub head: watch::Sender<Head>,
-    /// The revision of the catalogue.
-    pub catalogue: AtomicU64,
+    head: watch::Sender<Head>,
+    catalogue_revision: AtomicU64,
     /// The epoch that the index had when the store was opened.
-    pub epoch: OnceLock<u64>,
-    /// The newest records, without gaps, and their size in bytes.
-    recent: Mutex<(VecDeque<Stored>, usize)>,
+    index_epoch: OnceLock<u64>,
+    recent: Mutex<RecentRecords>,
+    /// The last reading of the server's clock, and when it arrived.
+    server_time: Mutex<Option<(Timestamp, Instant)>>,
     /// Why this node may not use the store any more.
     stopped: OnceLock<Error>,
 }
 
-impl Default for HeadTracker {
-    fn default() -> Self {
+impl HeadTracker {
+    pub fn new() -> Self {
         Self {
             head: watch::Sender::new(Head::EMPTY),
-            catalogue: 0.into(),
-            epoch: OnceLock::new(),
+            catalogue_revision: AtomicU64::new(0),
+            index_epoch: OnceLock::new(),
             recent: Mutex::default(),
+            server_time: Mutex::default(),
             stopped: OnceLock::new(),
         }
     }
-}
 
-impl HeadTracker {
-    pub fn position(&self) -> Position {
-        self.head.borrow().position
+    pub fn head(&self) -> Head {
+        *self.head.borrow()
     }
 
+    pub fn watch(&self) -> watch::Receiver<Head> {
+        self.head.subscribe()
+    }
+
+    pub fn catalogue_revision(&self) -> u64 {
+        self.catalogue_revision.load(Ordering::Acquire)
+    }
+
+    pub fn index_epoch(&self) -> u64 {
+        self.index_epoch.get().copied().unwrap_or_default()
+    }
+
+    pub fn server_time(&self) -> Option<Timestamp> {
+        let (time, arrived) = (*self.server_time.lock())?;
+        let age = arrived.elapsed();
+        if age < SERVER_TIME_LIFE { time.checked_add(age).ok() } else { None }
+    }
+
+    /// Fails if this node has been stopped.
     pub fn check(&self) -> Result<()> {
-        self.stopped.get().cloned().map_or(Ok(()), Err)
+        match self.stopped.get() {
+            Some(error) => Err(error.clone()),
+            None => Ok(()),
+        }
     }
 
-    fn stop_for_lost_head(&self, known: Position) -> Error {
-        let error = || {
-            Error::Damaged(format!(
-                "the database no longer has the event at position {known}, which this node has \
-                 seen: it has been restored, or has failed over to a standby that was behind. This \
-                 node has stopped, and will go on from what is left when it is started again"
-            ))
+    /// Makes every later call fail. Returns the first reason that was given.
+    pub fn stop(&self, reason: Error) -> Error {
+        self.stopped.get_or_init(|| reason).clone()
+    }
+
+    /// Takes in the row of the function `advance`, which was called with `known`.
+    pub fn advance(&self, known: Head, rows: &[Row]) -> Result<Head> {
+        let row = rows.first().ok_or_else(|| Error::store("PostgreSQL gave no head"))?;
+        let epoch = row.get::<_, i64>("_epoch") as u64;
+        if *self.index_epoch.get_or_init(|| epoch) != epoch {
+            let reason = "its index has been rebuilt meanwhile; start this node again";
+            return Err(self.stop(Error::store(reason)));
+        }
+        if let Ok(time) = Timestamp::from_millisecond(row.get("_clock")) {
+            *self.server_time.lock() = Some((time, Instant::now()));
+        }
+        let head = match row.get::<_, Option<i64>>("_head") {
+            Some(position) => Head::of(Position(position as u64), row.get("_head_time"))?,
+            None => Head::EMPTY,
         };
-        self.stopped.get_or_init(error).clone()
-    }
-
-    /// Checks that a new connection's server has this node's head: the same position and time.
-    pub async fn confirm(&self, client: &Client) -> TryResult<()> {
-        let known = *self.head.borrow();
-        if known.position > Position::ZERO {
-            let sql = "SELECT substring(record FOR 16) FROM events WHERE position = $1";
-            let row = client.query_opt(sql, &[&(known.position.0 as i64)]).await?;
-            if row.map(|row| Head::of(known.position, row.get(0))).transpose()? != Some(known) {
-                return Err(self.stop_for_lost_head(known.position).into());
-            }
-        }
-        Ok(())
-    }
-
-    /// Takes in the answer to [`ADVANCE`], which was asked with `known`.
-    pub fn advance(&self, known: Position, rows: &[Row]) -> Result<Head> {
-        let row = rows.first().ok_or_else(|| Error::Damaged("the table `meta` is empty".into()))?;
-        let last = row
-            .get::<_, Option<i64>>(1)
-            .map(|position| Head::of(Position(position as u64), row.get(2)));
-        let head = last.transpose()?.unwrap_or(Head::EMPTY);
-        if head.position < known {
-            return Err(self.stop_for_lost_head(known));
-        }
-        let epoch = row.get::<_, i64>(4) as u64;
-        if *self.epoch.get_or_init(|| epoch) != epoch {
-            let rebuilt =
-                || Error::store("its index has been rebuilt meanwhile; start this node again");
-            return Err(self.stopped.get_or_init(rebuilt).clone());
-        }
-        let records = row.get::<_, Vec<Option<&[u8]>>>(3);
-        // Stop at a record that is left out or damaged. A later read fetches it, and reports damage.
-        let records = records.into_iter().zip(known.0 + 1..).map_while(|(bytes, position)| {
-            let (sum, bytes) = bytes?.split_first_chunk()?;
-            let stored =
-                Stored { position: Position(position), bytes: Bytes::copy_from_slice(bytes) };
-            (checksum(&stored).to_be_bytes() == *sum).then_some(stored)
+        let newer = row.get::<_, Option<Vec<&[u8]>>>("_records").unwrap_or_default();
+        // Stop at a record that is damaged. A later read fetches it, and reports that.
+        let positions = (known.position.0 + 1..).map(Position);
+        let records = newer.into_iter().zip(positions).map_while(|(bytes, position)| {
+            let (expected, bytes) = bytes.split_first_chunk()?;
+            let stored = Stored { position, bytes: Bytes::copy_from_slice(bytes) };
+            (checksum(&stored).to_be_bytes() == *expected).then_some(stored)
         });
-        self.publish(head, row.get::<_, i64>(0) as u64, records);
+        self.publish(head, row.get::<_, i64>("_catalogue") as u64, records);
         Ok(head)
     }
 
-    pub fn publish(&self, head: Head, catalogue: u64, records: impl Iterator<Item = Stored>) {
-        let weight = |stored: &Stored| stored.bytes.len() + size_of::<Stored>();
-        let (recent, bytes) = &mut *self.recent.lock();
-        for stored in records {
-            match recent.back().map(|last| stored.position.cmp(&last.position.next())) {
-                Some(std::cmp::Ordering::Less) => continue,
-                Some(std::cmp::Ordering::Greater) => (*recent, *bytes) = Default::default(),
-                _ => {}
-            }
-            *bytes += weight(&stored);
-            recent.push_back(stored);
-        }
-        while let Some(oldest) = recent.pop_front_if(|_| *bytes > RECENT_BYTES) {
-            *bytes -= weight(&oldest);
-        }
+    /// Makes a durable head known, with records that lead up to it.
+    pub fn publish(&self, head: Head, revision: u64, records: impl Iterator<Item = Stored>) {
+        self.recent.lock().extend(records);
         // Whoever sees the head must also see that the catalogue has grown.
-        self.catalogue.fetch_max(catalogue, Ordering::Release);
+        self.catalogue_revision.fetch_max(revision, Ordering::Release);
         self.head.send_if_modified(|known| {
             let is_newer = head.position > known.position;
             if is_newer {
@@ -138,17 +126,68 @@ impl HeadTracker {
         });
     }
 
-    /// Answers a short scan near the head with every record in it: the matcher sorts them out.
+    /// All records of a span, if they are in memory.
+    pub fn recent(&self, span: Span) -> Option<Vec<Stored>> {
+        Some(self.recent.lock().all_of(span)?.cloned().collect())
+    }
+
+    /// Answers a scan near the head, if that can be done from memory.
     pub fn page(&self, scan: &Scan) -> Option<Page> {
-        const SHORT: u64 = 2048;
-        let (recent, _) = &*self.recent.lock();
-        let span = scan.span;
-        let first = span.after.next().0.checked_sub(recent.front()?.position.0)?;
-        let count = span.until.0.checked_sub(span.after.0)?;
-        if recent.back()?.position < span.until || (scan.clauses.is_some() && count > SHORT) {
+        let filter = scan.clauses.as_deref().filter(|_| !scan.may_sweep);
+        if scan.clauses.is_some() && scan.span.len() > LONGEST_FILTERED_SCAN {
             return None;
         }
-        let records = recent.range(first as usize..(first + count) as usize).cloned().map(Ok);
+        // Only the server's index has backfilled postings.
+        let mut terms = filter.into_iter().flatten().flat_map(|clause| &clause.terms);
+        if terms.any(|term| term.is_backfilled()) {
+            return None;
+        }
+        let is_candidate = |stored: &&Stored| {
+            let Some(clauses) = filter else { return true };
+            // A malformed record is handed on, and fails when it is read.
+            let Ok(record) = stored.record() else { return true };
+            clauses
+                .iter()
+                .any(|clause| clause.span.holds(stored.position) && clause.yields(&record))
+        };
+        let recent = self.recent.lock();
+        let records = recent.all_of(scan.span)?.filter(is_candidate).cloned().map(Ok);
         if scan.backwards { scan.take(records.rev()) } else { scan.take(records) }.ok()
+    }
+}
+
+/// The newest records, without gaps.
+#[derive(Default)]
+struct RecentRecords {
+    records: VecDeque<Stored>,
+    bytes: usize,
+}
+
+impl RecentRecords {
+    fn weight(stored: &Stored) -> usize {
+        stored.bytes.len() + size_of::<Stored>()
+    }
+
+    fn extend(&mut self, records: impl Iterator<Item = Stored>) {
+        for stored in records {
+            let next = self.records.back().map_or(stored.position, |last| last.position.next());
+            if stored.position < next {
+                continue;
+            }
+            if stored.position > next {
+                *self = Self::default();
+            }
+            self.bytes += Self::weight(&stored);
+            self.records.push_back(stored);
+        }
+        while let Some(oldest) = self.records.pop_front_if(|_| self.bytes > RECENT_BYTES) {
+            self.bytes -= Self::weight(&oldest);
+        }
+    }
+
+    fn all_of(&self, span: Span) -> Option<impl DoubleEndedIterator<Item = &Stored>> {
+        let first = span.after.next().0.checked_sub(self.records.front()?.position.0)? as usize;
+        let end = first.checked_add(span.len() as usize)?;
+        (end <= self.records.len()).then(|| self.records.range(first..end))
     }
 }

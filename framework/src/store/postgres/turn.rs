@@ -1,156 +1,281 @@
-//! A turn is a transaction that holds the store's lock. Positions are given out under that lock, so
-//! their order is the order of commits. Taking it and committing are one round trip each.
+//! A turn is a transaction that holds the store's lock.
+//!
+//! Taking a turn is one round trip, and committing it another. A busy node makes them one: it asks for
+//! its next turn in the same packet as the commit. That request queues behind other nodes', so they
+//! still get theirs. If no work comes for it within a moment, it is given back.
+//!
+//! A commit counts as failed only when that is certain. After any other failure, the node takes the
+//! lock again, which the commit in doubt held until it ended, and looks whether it was stored.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use deadpool_postgres::{ClientWrapper, Object};
+use bytes::Bytes;
 use futures_util::FutureExt;
-use futures_util::future::join;
-use tokio_postgres::types::ToSql;
-use xxhash_rust::xxh3::xxh3_64;
+use futures_util::future::{BoxFuture, join};
+use parking_lot::Mutex;
+use tokio_postgres::Row;
+use tokio_postgres::types::Type;
 
-use super::PostgresState;
-use super::connections::{RetryClock, in_time};
-use super::fault::{Fault, TryResult};
-use super::head_tracker::ADVANCE;
-use super::keyed::PostingRows;
-use super::search::checksum;
-use crate::error::Result;
-use crate::raw::{Head, Position};
-use crate::store::{Commit, CommitError, Durable, Space, StateKey, Turn};
+use super::client::{StoreClient, Via};
+use super::connection::Argument;
+use super::fault::{Fault, Retries, TryResult, in_time};
+use super::rows::AppendRows;
+use super::server::TurnConnection;
+use super::{keyed, search};
+use crate::error::{Error, Result};
+use crate::raw::{Head, Position, Span};
+use crate::store::{Commit, CommitError, Durable, Page, Range, StateKey, Turn};
 
-const APPEND: &str = "
-    WITH new_events AS (
-        INSERT INTO events SELECT $1 + n, $2, checksum, record
-        FROM unnest($3::bytea[], $10::bigint[]) WITH ORDINALITY AS r(record, checksum, n)
-    ), new_postings AS (
-        INSERT INTO postings SELECT * FROM unnest($4::bigint[], $5::bigint[], $6::integer[])
-    ), new_state AS (
-        INSERT INTO state SELECT * FROM unnest($7::bytea[], $8::bytea[])
-        ON CONFLICT (key) DO UPDATE SET value = excluded.value
-    )
-    UPDATE meta SET catalogue = catalogue + 1 WHERE $9";
+/// A node is busy if it wants a turn within this long of its last. It is also how long a turn that
+/// was asked for ahead is kept without work.
+const BUSY_WITHIN: Duration = Duration::from_millis(5);
 
-/// Finds the commit that stored a position. It is an `UPDATE` because only a transaction that writes
-/// waits for a synchronous standby, and the commit in doubt may not have reached that yet.
-const FIND_COMMIT: &str =
-    "UPDATE meta SET format = format RETURNING (SELECT commit FROM events WHERE position = $1)";
+/// A chain of turns keeps its connection, also at a pooler. After this long it lets others have that,
+/// at the cost of one round trip.
+const LONGEST_CHAIN: Duration = Duration::from_millis(100);
 
-/// Begins a transaction that has the store to itself. Waiters are served in order.
-pub(super) fn lock(schema: &str) -> String {
-    format!("BEGIN; SELECT pg_advisory_xact_lock({})", xxh3_64(schema.as_bytes()) >> 1)
+/// A turn that was asked for longer ago than this, as after a freeze, may have timed out on the server.
+const OLDEST_USABLE_TURN: Duration = Duration::from_secs(1);
+
+/// Gives out the turns of one store on this node.
+pub(super) struct Turns {
+    client: Arc<StoreClient>,
+    last: Mutex<Option<LastTurn>>,
+    /// The log up to this position is known to have reached a synchronous standby, if there is one.
+    replicated: AtomicU64,
 }
+
+struct LastTurn {
+    ended: Instant,
+    next: Option<PendingTurn>,
+}
+
+/// A turn that has been asked for.
+type PendingTurn = BoxFuture<'static, TryResult<PostgresTurn>>;
 
 /// Dropping it closes its connection, which ends the transaction.
 pub(super) struct PostgresTurn {
-    store: Arc<PostgresState>,
-    client: ClientWrapper,
+    turns: Arc<Turns>,
+    /// Shared only with the request for the next turn.
+    connection: Arc<TurnConnection>,
     head: Head,
+    /// When its chain began. `None` unless the node is busy, and so will ask for another.
+    chain_start: Option<Instant>,
+    has_found_keys: bool,
 }
 
-impl PostgresTurn {
-    pub async fn take(store: &Arc<PostgresState>) -> Result<Self> {
-        let mut retry_clock = RetryClock::default();
+impl Turns {
+    pub fn new(client: Arc<StoreClient>) -> Self {
+        Self { client, last: Mutex::new(None), replicated: AtomicU64::new(0) }
+    }
+
+    pub async fn take(self: &Arc<Self>) -> Result<PostgresTurn> {
+        let last = self.last.lock().take().filter(|last| last.ended.elapsed() < OLDEST_USABLE_TURN);
+        let is_busy = last.as_ref().is_some_and(|last| last.ended.elapsed() < BUSY_WITHIN);
+        let mut pending = last.and_then(|last| last.next);
+        let mut retries = Retries::default();
         loop {
-            match in_time(Self::try_take(store)).await {
+            let server = self.client.server()?;
+            let attempt = match pending.take() {
+                Some(pending) => in_time(pending).await,
+                None => in_time(self.begin(is_busy)).await,
+            };
+            match attempt {
                 Ok(turn) => return Ok(turn),
-                Err(fault) => store.connections.retry(fault, &mut retry_clock).await?,
+                Err(fault) => {
+                    server.close_idle_connections();
+                    retries.pause_after(fault).await?;
+                }
             }
         }
     }
 
-    async fn try_take(store: &Arc<PostgresState>) -> TryResult<Self> {
-        store.connections.heads.check()?;
-        let spare = store.writer.lock().take();
-        let client = match spare {
-            Some(client) => client,
-            None => Object::take(store.connections.connect().await?),
-        };
-        // The head is read by a statement of its own, so that it sees the last holder's commit.
-        let advance = client.prepare_cached(ADVANCE).await?;
-        let known = store.connections.heads.position();
-        let (locked, rows) =
-            join(client.batch_execute(&store.lock), client.query(&advance, &[&(known.0 as i64)]))
-                .await;
-        let head = store.connections.heads.advance(known, &locked.and(rows)?)?;
-        Ok(Self { store: store.clone(), client, head })
+    async fn begin(self: &Arc<Self>, is_busy: bool) -> TryResult<PostgresTurn> {
+        let connection = Arc::new(self.client.server()?.turn_connection().await?);
+        // At a stricter level, the head would be read as of before the wait for the lock.
+        let begin = connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED");
+        let known = self.client.heads.head();
+        let lock = self.clone().lock(connection.clone(), known, is_busy.then(Instant::now));
+        let (begun, turn) = join(begin, lock).await;
+        begun.and(turn)
     }
 
-    /// Runs a statement, and commits behind it without waiting for its answer.
-    async fn end_with(
+    /// Waits for the lock in a transaction that has begun, and reads the head.
+    async fn lock(
+        self: Arc<Self>,
+        connection: Arc<TurnConnection>,
+        known: Head,
+        chain_start: Option<Instant>,
+    ) -> TryResult<PostgresTurn> {
+        let client = &self.client;
+        let arguments: [Argument<'_>; _] = [(&client.tables.lock, Type::INT8)];
+        let rows = client.call_on(&connection, known, "take_turn", &arguments).await?;
+        let head = client.heads.advance(known, &rows)?;
+        Ok(PostgresTurn { turns: self, connection, head, chain_start, has_found_keys: false })
+    }
+
+    /// Notes that a turn has ended, and keeps the next for a moment.
+    fn keep(self: &Arc<Self>, next: Option<PendingTurn>) {
+        let ended = Instant::now();
+        if next.is_some() {
+            tokio::spawn(self.clone().give_back_if_unused(ended));
+        }
+        *self.last.lock() = Some(LastTurn { ended, next });
+    }
+
+    async fn give_back_if_unused(self: Arc<Self>, ended: Instant) {
+        tokio::time::sleep(BUSY_WITHIN).await;
+        let unused = self.last.lock().take_if(|last| last.ended == ended);
+        if let Some(next) = unused.and_then(|last| last.next) {
+            // After a failure the connection is closed, which gives the lock back too.
+            let _ = in_time(async { next.await?.roll_back().await }).await;
+        }
+    }
+
+    /// Drops a turn that was asked for ahead.
+    pub fn close(&self) {
+        self.last.lock().take();
+    }
+
+    /// Which commit has stored a position. Once this returns, a synchronous standby has it too.
+    async fn find_commit(self: &Arc<Self>, position: Position) -> Result<Option<i64>> {
+        Ok(self.take().await?.await_standby(position).await?)
+    }
+}
+
+/// How the transaction of a turn has failed.
+enum TurnFailure {
+    RolledBack(Error),
+    InDoubt(Error),
+}
+
+impl From<TurnFailure> for Error {
+    fn from(failure: TurnFailure) -> Self {
+        match failure {
+            TurnFailure::RolledBack(error) | TurnFailure::InDoubt(error) => error,
+        }
+    }
+}
+
+impl PostgresTurn {
+    fn via(&self) -> Via<'_> {
+        Via::Transaction(&self.connection, self.head)
+    }
+
+    fn give_back_connection(self) {
+        if let Some(connection) = Arc::into_inner(self.connection) {
+            connection.give_back();
+        }
+    }
+
+    async fn roll_back(self) -> TryResult<()> {
+        self.connection.execute("ROLLBACK").await?;
+        self.give_back_connection();
+        Ok(())
+    }
+
+    /// Calls a function if one is given, commits, and asks for the next turn if the node is busy, all
+    /// in one round trip. `new_head` is where the log then ends.
+    async fn end(
         self,
-        sql: &str,
-        values: &[&(dyn ToSql + Sync)],
-    ) -> TryResult<Vec<tokio_postgres::Row>> {
-        let statement = self.client.prepare_cached(sql).await?;
-        let (rows, committed) =
-            join(self.client.query(&statement, values), self.client.batch_execute("COMMIT")).await;
-        let rows = rows?;
-        // Whatever a COMMIT fails with, it may have taken effect.
-        committed.map_err(|error| Fault::Lost(Fault::from(error).into()))?;
-        *self.store.writer.lock() = Some(self.client);
+        call: Option<(&str, &[Argument<'_>])>,
+        new_head: Head,
+    ) -> Result<Vec<Row>, TurnFailure> {
+        let Self { turns, connection, .. } = &self;
+        let chain_start = self.chain_start.filter(|start| start.elapsed() < LONGEST_CHAIN);
+        let warnings = connection.warnings();
+        let call = async {
+            let Some((function, arguments)) = call else { return Ok(Vec::new()) };
+            turns.client.call_on(connection, self.head, function, arguments).await
+        };
+        let commit =
+            connection.execute(if chain_start.is_some() { "COMMIT AND CHAIN" } else { "COMMIT" });
+        let mut next = None;
+        let ask_for_next = async {
+            if chain_start.is_some() {
+                let mut pending =
+                    turns.clone().lock(connection.clone(), new_head, chain_start).boxed();
+                // The first poll sends the request. It can end only with a closed connection.
+                next = (&mut pending).now_or_never().is_none().then_some(pending);
+            }
+        };
+        // The three are sent in this order, since each is sent when it is first polled.
+        let sent = async { Ok(join(join(call, commit), ask_for_next).await.0) };
+        let rows = match in_time(sent).await {
+            Ok((Ok(rows), Ok(()))) => rows,
+            // The server has refused the call, and has then turned the commit into a rollback.
+            Ok((Err(Fault::Final(error)), Ok(()))) => return Err(TurnFailure::RolledBack(error)),
+            // Whatever else went wrong, the commit may have taken effect.
+            Ok((Err(fault), _) | (_, Err(fault))) | Err(fault) => {
+                return Err(TurnFailure::InDoubt(fault.into()));
+            }
+        };
+        // A commit whose wait for the standby is cancelled succeeds, with only a warning.
+        if connection.warnings() != warnings {
+            let cause = "PostgreSQL did not wait until its synchronous standby had the commit";
+            return Err(TurnFailure::InDoubt(Error::store(cause)));
+        }
+        turns.keep(next);
+        if chain_start.is_none() {
+            self.give_back_connection();
+        }
         Ok(rows)
     }
 
-    async fn append(self, commit: Commit) -> Result<(), CommitError> {
-        let store = self.store.clone();
-        let after = self.head;
-        let head = commit
-            .records
-            .last()
-            .map_or(Ok(after), |last| last.head())
-            .map_err(CommitError::NotWritten)?;
-        let postings = PostingRows::of(&commit.records).map_err(CommitError::NotWritten)?;
-        let checksums: Vec<i64> = commit.records.iter().map(checksum).collect();
-        let records: Vec<&[u8]> = commit.records.iter().map(|stored| &*stored.bytes).collect();
-        // One statement cannot write a key twice.
-        let state: foldhash::HashMap<&StateKey, &[u8]> =
-            commit.state.iter().map(|(key, value)| (key, &**value)).collect();
-        let (keys, values): (Vec<&[u8]>, Vec<&[u8]>) =
-            state.into_iter().map(|(key, value)| (&*key.0, value)).unzip();
-        let extends_catalogue = keys.iter().any(|key| key[0] == Space::Catalogue as u8);
-        let catalogue = store.connections.heads.catalogue.load(Ordering::Acquire)
-            + u64::from(extends_catalogue);
-        let id = crate::random::unique_id() as i64;
+    /// Ends the turn once a synchronous standby has all that the turn saw. Returns the commit that has
+    /// stored a position.
+    async fn await_standby(self, position: Position) -> Result<Option<i64>, TurnFailure> {
+        let turns = self.turns.clone();
+        let head = self.head;
+        let position = position.0 as i64;
+        let rows = self.end(Some(("await_standby", &[(&position, Type::INT8)])), head).await?;
+        turns.replicated.fetch_max(head.position.0, Ordering::Relaxed);
+        Ok(rows.first().and_then(|row| row.get(0)))
+    }
 
-        let PostingRows { terms, positions, kinds } = &postings;
-        let values: [&(dyn ToSql + Sync); 10] = [
-            &(after.position.0 as i64),
-            &id,
-            &records,
-            terms,
-            positions,
-            kinds,
-            &keys,
-            &values,
-            &extends_catalogue,
-            &checksums,
-        ];
-        match in_time(self.end_with(APPEND, &values)).await {
+    /// Ends a turn that has nothing to store. Its refusals and repeats hold only if it had the lock
+    /// to the end, and if what they rest on is replicated.
+    async fn confirm(self) -> Result<(), TurnFailure> {
+        let head = self.head;
+        if self.has_found_keys || head.position.0 > self.turns.replicated.load(Ordering::Relaxed) {
+            self.await_standby(head.position).await?;
+        } else {
+            self.end(None, head).await?;
+        }
+        Ok(())
+    }
+
+    async fn append(self, commit: Commit) -> Result<(), CommitError> {
+        let turns = self.turns.clone();
+        let client = &turns.client;
+        let head = match commit.records.last() {
+            Some(last) => last.head().map_err(CommitError::NotWritten)?,
+            None => self.head,
+        };
+        let rows = AppendRows::of(&commit).map_err(CommitError::NotWritten)?;
+        let revision = client.heads.catalogue_revision() + u64::from(rows.extends_catalogue);
+        match self.end(Some(("append", &rows.arguments())), head).await {
             Ok(_) => {}
-            Err(Fault::Final(error)) => return Err(CommitError::NotWritten(error)),
-            Err(Fault::Lost(error)) if records.is_empty() => {
+            Err(TurnFailure::RolledBack(error)) => return Err(CommitError::NotWritten(error)),
+            // Only a commit with events leaves its id behind.
+            Err(TurnFailure::InDoubt(error)) if commit.records.is_empty() => {
                 return Err(CommitError::Unknown(error));
             }
-            Err(Fault::Lost(error)) => match Self::find_commit(&store, head.position).await {
-                Ok(found) if found == Some(id) => {}
+            Err(TurnFailure::InDoubt(error)) => match turns.find_commit(head.position).await {
+                Ok(found) if found == Some(rows.commit_id) => {}
                 Ok(_) => return Err(CommitError::NotWritten(error)),
                 Err(error) => return Err(CommitError::Unknown(error)),
             },
         }
-        store.connections.heads.publish(head, catalogue, commit.records.into_iter());
-        store.committed.notify_one();
+        turns.replicated.fetch_max(head.position.0, Ordering::Relaxed);
+        client.heads.publish(head, revision, commit.records.into_iter());
+        if let Ok(server) = client.server() {
+            server.hints.announce(client.tables.lock, head.position);
+        }
         Ok(())
-    }
-
-    /// Which commit stored a position. This takes the lock, which the commit in doubt held until it
-    /// either took effect or was rolled back.
-    async fn find_commit(store: &Arc<PostgresState>, position: Position) -> Result<Option<i64>> {
-        let rows = in_time(Self::take(store).await?.end_with(FIND_COMMIT, &[&(position.0 as i64)]))
-            .await?;
-        Ok(rows.first().and_then(|row| row.get(0)))
     }
 }
 
@@ -160,14 +285,26 @@ impl Turn for PostgresTurn {
         self.head
     }
 
+    async fn read(&mut self, span: Span) -> Result<Page> {
+        search::read_span(&self.turns.client, self.via(), span).await
+    }
+
+    async fn get(&mut self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
+        let values = keyed::get(&self.turns.client, self.via(), &keys).await?;
+        self.has_found_keys |= values.iter().any(Option::is_some);
+        Ok(values)
+    }
+
+    async fn range(&mut self, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
+        keyed::range(&self.turns.client, self.via(), &range).await
+    }
+
     async fn commit(self: Box<Self>, commit: Commit) -> Durable {
-        if !commit.is_empty() {
-            return std::future::ready(self.append(commit).await).boxed();
-        }
-        // All that the turn saw was committed, whether or not the lock is given back cleanly.
-        if in_time(async { Ok(self.client.batch_execute("COMMIT").await?) }).await.is_ok() {
-            *self.store.writer.lock() = Some(self.client);
-        }
-        std::future::ready(Ok(())).boxed()
+        let result = if commit.is_empty() {
+            self.confirm().await.map_err(|failure| CommitError::NotWritten(failure.into()))
+        } else {
+            self.append(commit).await
+        };
+        std::future::ready(result).boxed()
     }
 }

@@ -1,59 +1,79 @@
-//! Work on whole tables: a snapshot of the state, and checking or rebuilding the index.
+//! Work on whole tables: a snapshot of the state, checking or rebuilding the index, and the probe.
 
-use deadpool_postgres::{ClientWrapper, Object};
+use std::sync::Arc;
+
+use bytes::Bytes;
 use futures_util::stream;
+use tokio_postgres::types::Type;
 
-use super::Postgres;
-use super::connections::{Connections, in_time, query};
-use super::fault::TryResult;
-use super::keyed::{PostingRows, RANGE, entries};
+use super::client::{StoreClient, Via};
+use super::connection::{Argument, Connection};
+use super::fault::{TryResult, in_time};
+use super::rows::PostingRows;
+use super::tables::Tables;
+use super::{keyed, search};
 use crate::error::{Error, Result};
-use crate::raw::{Position, Span};
-use crate::store::{DUMP_ENTRIES, Dump, EventLog, Range, Scan, Store};
+use crate::raw::{Head, Position, Span};
+use crate::store::{DUMP_ENTRIES, Dump, Range, StateKey};
 
-/// A backup or a reindex takes far longer than the time-outs that suit a turn.
-const LONG_TIMEOUTS: &str =
-    "SET idle_in_transaction_session_timeout = '10min'; SET statement_timeout = 0";
+/// A statement of [`index_digest`] covers the postings of about this many events.
+const EVENTS_PER_DIGEST: u64 = 1 << 16;
 
-const DIGEST: &str = "
-    SELECT coalesce(sum(term # (position << 24 | kind)), 0)::text FROM postings
-    WHERE term BETWEEN $1 AND $2 AND position <= $3";
-
-/// A connection of its own in a transaction, which ends when it is dropped.
-async fn begin(connections: &Connections, statements: &str) -> TryResult<ClientWrapper> {
-    let client = Object::take(connections.connect().await?);
-    client.batch_execute(LONG_TIMEOUTS).await?;
-    client.batch_execute(statements).await?;
-    Ok(client)
+/// Begins a long transaction on a connection of its own, outside the pools. It ends when that is
+/// dropped.
+async fn begin(client: &StoreClient, mode: &str, first_statement: &str) -> TryResult<Connection> {
+    let connection = client.server()?.hosts.connect(None).await?;
+    let statements = format!(
+        "BEGIN ISOLATION LEVEL {mode};
+        SET LOCAL idle_in_transaction_session_timeout = '10min';
+        SET LOCAL statement_timeout = 0;
+        {first_statement}"
+    );
+    connection.execute(&statements).await?;
+    Ok(connection)
 }
 
-pub(super) async fn dump(connections: &Connections, range: Range) -> Result<Dump> {
+/// A snapshot of the state that is being read.
+struct OpenDump {
+    client: Arc<StoreClient>,
+    connection: Connection,
+    /// The head as of the snapshot. A later one is not in it.
+    known: Head,
+    rest: Range,
+}
+
+pub(super) async fn dump(client: &Arc<StoreClient>, range: Range) -> Result<Dump> {
+    let known = client.heads.head();
     // The first query fixes the snapshot.
-    let client = in_time(begin(
-        connections,
-        "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT FROM meta",
-    ))
-    .await?;
-    let next = async |(client, range): (ClientWrapper, Range)| {
-        let chunk = entries(
-            &in_time(query(&client, RANGE, &[&range.from.0, &range.to.0, &(DUMP_ENTRIES as i64)]))
-                .await?,
-        );
-        let from = chunk.last().map(|(last, _)| last.clone().bytes([0]));
-        Ok(from.map(|from| (chunk, (client, Range { from, ..range }))))
-    };
-    Ok(Box::pin(stream::try_unfold((client, range), next)))
+    let connection = in_time(begin(client, "REPEATABLE READ READ ONLY", "SELECT")).await?;
+    let rest = Range { limit: DUMP_ENTRIES, ..range };
+    let dump = OpenDump { client: client.clone(), connection, known, rest };
+    Ok(Box::pin(stream::try_unfold(dump, OpenDump::next_chunk)))
 }
 
-pub(super) async fn index_digest(connections: &Connections, until: Position) -> Result<i128> {
-    // In slices, so that no statement is long. Backfilled terms are the negative ones.
-    let slices = (until.0 >> 16).max(1).next_power_of_two();
-    let mut sum = 0;
+impl OpenDump {
+    async fn next_chunk(mut self) -> Result<Option<(Vec<(StateKey, Bytes)>, Self)>> {
+        let via = Via::Transaction(&self.connection, self.known);
+        let chunk = keyed::range(&self.client, via, &self.rest).await?;
+        let Some((last, _)) = chunk.last() else { return Ok(None) };
+        self.rest.from = last.clone().bytes([0]);
+        Ok(Some((chunk, self)))
+    }
+}
+
+/// It goes through the terms in slices, so that no statement is long. Backfilled terms count for
+/// nothing, and are the negative ones.
+pub(super) async fn index_digest(client: &StoreClient, until: Position) -> Result<i128> {
+    let slices = (until.0 / EVENTS_PER_DIGEST).next_power_of_two();
     let width = (1 << 63) / slices;
+    let until = until.0 as i64;
+    let mut sum = 0;
     for slice in 0..slices {
-        let bounds =
-            [slice * width, slice * width + (width - 1), until.0].map(|bound| bound as i64);
-        for row in connections.query(DIGEST, &[&bounds[0], &bounds[1], &bounds[2]]).await? {
+        let first = (slice * width) as i64;
+        let last = first + (width - 1) as i64;
+        let arguments: [Argument<'_>; _] =
+            [(&first, Type::INT8), (&last, Type::INT8), (&until, Type::INT8)];
+        for row in client.call(Via::Pool, "index_digest", &arguments).await? {
             sum += row.get::<_, &str>(0).parse::<i128>().map_err(Error::store)?;
         }
     }
@@ -61,18 +81,38 @@ pub(super) async fn index_digest(connections: &Connections, until: Position) -> 
 }
 
 /// Rebuilds the postings in one transaction that holds the turn.
-pub(super) async fn reindex(store: &Postgres) -> TryResult<()> {
-    let client = begin(&store.0.connections, &store.0.lock).await?;
-    (store as &dyn Store).refuse_if_nodes_run().await?;
-    client.batch_execute("TRUNCATE postings; UPDATE meta SET epoch = epoch + 1").await?;
-    let mut span = Span::up_to(store.head().await?.position);
-    while !span.is_empty() {
-        let page = store.read(Scan::everything(span)).await?;
-        let PostingRows { terms, positions, kinds } = &PostingRows::of(&page.records)?;
-        let insert =
-            "INSERT INTO postings SELECT * FROM unnest($1::bigint[], $2::bigint[], $3::integer[])";
-        query(&client, insert, &[terms, positions, kinds]).await?;
-        span = page.rest;
+pub(super) async fn reindex(client: &StoreClient) -> TryResult<()> {
+    let Tables { schema, store, lock } = &client.tables;
+    let clear = format!(
+        "SELECT pg_advisory_xact_lock({lock});
+        DELETE FROM {schema}.postings WHERE store = {store};
+        UPDATE {schema}.stores SET epoch = epoch + 1 WHERE id = {store}"
+    );
+    let insert = format!(
+        "INSERT INTO {schema}.postings (store, term, position, kind)
+        SELECT {store}, * FROM unnest($1, $2, $3)"
+    );
+    let connection = begin(client, "READ COMMITTED", &clear).await?;
+    let head = client.advance().await?;
+    let mut rest = Span::up_to(head.position);
+    while !rest.is_empty() {
+        let page = search::read_span(client, Via::Transaction(&connection, head), rest).await?;
+        connection.query(&insert, &PostingRows::of(&page.records)?.arguments()).await?;
+        rest = page.rest;
     }
-    Ok(client.batch_execute("COMMIT").await?)
+    connection.execute("COMMIT").await
+}
+
+/// Writes a row that needs a new page, and takes it back. A server with a full disk still takes turns
+/// and answers reads, so nothing else would show that.
+pub(super) async fn probe(client: &StoreClient) -> TryResult<()> {
+    let connection = client.server()?.turn_connection().await?;
+    let schema = &client.tables.schema;
+    connection
+        .execute(&format!(
+            "BEGIN; INSERT INTO {schema}.probe VALUES (repeat('x', 8000)::bytea); ROLLBACK"
+        ))
+        .await?;
+    connection.give_back();
+    Ok(())
 }

@@ -17,8 +17,9 @@ const MALFORMED: &str = "the PostgreSQL URL is malformed, or has an option that 
 pub(super) struct StoreUrl {
     /// Each is tried by itself, so that one which hangs can be given up.
     pub hosts: Vec<(Config, MakeRustlsConnect)>,
-    /// The schema that holds this store's tables.
-    pub schema: String,
+    /// The URL without `store`. Stores for which this is equal can share connections.
+    pub server: String,
+    pub store: Option<String>,
 }
 
 impl StoreUrl {
@@ -57,19 +58,20 @@ impl StoreUrl {
         };
         Ok(Self {
             hosts: hosts.split(',').map(host).collect::<Result<_>>()?,
-            schema: schema(store.as_deref())?,
+            server: format!("{server} {mode:?} {roots:?} {others:?}"),
+            store: store.map(checked_name).transpose()?,
         })
     }
 }
 
-/// A schema's name cannot be a bound parameter, so it is kept to characters that need no quoting.
-fn schema(store: Option<&str>) -> Result<String> {
-    let Some(store) = store else { return Ok("bailiwick".into()) };
+/// The name can become part of a schema's, which cannot be a bound parameter. So it is kept to
+/// characters that need no quoting.
+fn checked_name(store: String) -> Result<String> {
     let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
     if !(1..=50).contains(&store.len()) || !store.bytes().all(is_plain) {
         return Err(Error::Invalid(
             "`store` in the URL takes 1 to 50 characters of a to z, 0 to 9 and _".into(),
         ));
     }
-    Ok(format!("bailiwick_{store}"))
+    Ok(store)
 }

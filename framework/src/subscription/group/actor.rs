@@ -267,7 +267,8 @@ impl<E: Event> GroupActor<E> {
         };
         item.failures += 1;
         if item.failures < group.attempts && !is_refusal {
-            let until = Timestamp::now().saturating_add(group.backoff.after(item.failures));
+            let until =
+                self.intake.clock.system_now().saturating_add(group.backoff.after(item.failures));
             return item.state = ItemState::Pausing(until.unwrap_or(Timestamp::MAX));
         }
         let reason = reason[..reason.floor_char_boundary(MAX_REASON)].to_owned();
@@ -304,7 +305,7 @@ impl<E: Event> GroupActor<E> {
                 usize::MAX
             }
         };
-        let now = Timestamp::now();
+        let now = self.intake.clock.system_now();
         let is_due = |state| {
             state == ItemState::Ready || matches!(state, ItemState::Pausing(until) if until <= now)
         };
@@ -346,7 +347,7 @@ impl<E: Event> GroupActor<E> {
         {
             return;
         }
-        let now = Timestamp::now();
+        let now = self.intake.clock.system_now();
         let until = |time: Timestamp, now: Timestamp| {
             Duration::try_from(time.duration_since(now)).unwrap_or_default()
         };
@@ -359,7 +360,7 @@ impl<E: Event> GroupActor<E> {
             _ => None,
         });
         // A clock can jump, and one that is injected gives no notice.
-        let look_again = Duration::from_millis(if clock.0.is_some() { 10 } else { 1000 });
+        let look_again = Duration::from_millis(if clock.injected.is_some() { 10 } else { 1000 });
         let due =
             window.next_due.filter(|_| has_room).map(|due| until(due, clock.now()).min(look_again));
         let timeouts = window
