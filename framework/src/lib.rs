@@ -66,6 +66,7 @@ pub mod ops;
 mod projection;
 mod random;
 pub mod raw;
+mod real_time;
 mod store;
 mod subscription;
 mod telemetry;

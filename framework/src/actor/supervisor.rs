@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::child_spec::{ChildSpec, Handled};
 use crate::error::{Error, Result};
+use crate::real_time;
 
 /// How long actors get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(3);
@@ -48,7 +49,7 @@ impl Supervisor {
         // This fails only if the supervisor has been stopped before.
         let _ = self.actor.cast(SupervisorMessage::StopChildren);
         let mut unfinished = self.unfinished.subscribe();
-        let _ = tokio::time::timeout(GRACE, unfinished.wait_for(BTreeSet::is_empty)).await;
+        let _ = real_time::timeout(GRACE, unfinished.wait_for(BTreeSet::is_empty)).await;
         let stuck = self.unfinished.send_replace(BTreeSet::new());
         self.abandon();
         if stuck.is_empty() { Ok(()) } else { Err(Error::Stuck(stuck.into_iter().collect())) }
@@ -90,7 +91,12 @@ impl SupervisorActor {
         error: impl Display,
     ) {
         tracing::error!(actor = self.specs[index].name, %error, "restarting after a failure");
-        myself.send_after(RESTART_DELAY, move || SupervisorMessage::Restart(index));
+        let myself = myself.clone();
+        tokio::spawn(async move {
+            real_time::sleep(RESTART_DELAY).await;
+            // This fails only if the app has closed meanwhile.
+            let _ = myself.cast(SupervisorMessage::Restart(index));
+        });
     }
 
     fn mark_finished(&self, index: usize) {

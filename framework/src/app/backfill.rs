@@ -7,6 +7,7 @@ use async_trait::async_trait;
 
 use crate::actor::{ChildSpec, Worker};
 use crate::log::Log;
+use crate::real_time;
 
 /// The pause between rounds. It gathers many commits into one write of the mark, while readers scan
 /// by type for the events that have arrived since.
@@ -44,7 +45,7 @@ impl Worker for Backfill {
                 pause = RETRY_PAUSE;
             }
         }
-        tokio::time::sleep(pause).await;
+        real_time::sleep(pause).await;
         let is_done =
             self.log.outdated.iter().all(|outdated| outdated.mark() >= outdated.until.min(head));
         if is_done && heads.changed().await.is_err() {

@@ -8,6 +8,7 @@ use crate::actor::{ChildSpec, Worker};
 use crate::cluster::{FailureDetector, HEARTBEAT_PERIOD};
 use crate::error::{Error, Result};
 use crate::log::Log;
+use crate::real_time;
 
 pub(super) struct Heartbeat {
     log: Arc<Log>,
@@ -38,7 +39,7 @@ impl Heartbeat {
 #[async_trait]
 impl Worker for Heartbeat {
     async fn step(&mut self) {
-        tokio::time::sleep(HEARTBEAT_PERIOD).await;
+        real_time::sleep(HEARTBEAT_PERIOD).await;
         if let Err(error) = self.beat().await {
             tracing::warn!(%error, "a heartbeat failed");
         }

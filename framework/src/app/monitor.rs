@@ -11,6 +11,7 @@ use super::Status;
 use crate::actor::Worker;
 use crate::log::Log;
 use crate::projection::RegisteredProjection;
+use crate::real_time;
 use crate::telemetry;
 
 pub(crate) const SAMPLE_PERIOD: Duration = Duration::from_secs(2);
@@ -28,7 +29,7 @@ pub(crate) struct Monitor {
 #[async_trait]
 impl Worker for Monitor {
     async fn step(&mut self) {
-        tokio::time::sleep(SAMPLE_PERIOD).await;
+        real_time::sleep(SAMPLE_PERIOD).await;
         self.log.trace_links.expire();
         // If the store cannot give a status, the health call reports why.
         let Ok(status) = self.status().await else { return };

@@ -9,6 +9,7 @@ use super::monitor::Monitor;
 use crate::error::{Error, ExecuteError, Result};
 use crate::projection::{ProjectionStatus, Projector};
 use crate::raw::{self, Position};
+use crate::real_time;
 use crate::store::Store;
 use crate::subscription::{GroupStatus, HandlerStatus};
 
@@ -78,7 +79,7 @@ impl App {
             self.append(Vec::<raw::Event>::new(), None).await?;
             self.0.log.store.probe().await.map_err(ExecuteError::Failed)
         };
-        let Ok(outcome) = tokio::time::timeout(HEALTH_TIMEOUT, probe).await else {
+        let Ok(outcome) = real_time::timeout(HEALTH_TIMEOUT, probe).await else {
             let seconds = HEALTH_TIMEOUT.as_secs();
             return Err(Error::store(format!("it has not answered for {seconds} seconds")));
         };

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::random::unique_id;
 use crate::raw::record::to_bytes;
+use crate::real_time;
 use crate::store::{Space, StateBatch, StateKey, Store};
 
 /// How often a node renews its heartbeat.
@@ -65,7 +66,7 @@ impl Node {
     /// Waits until it is time to look for other nodes' changes. With no others, that is never.
     pub async fn next_poll(&self) {
         if self.store.is_shared() {
-            tokio::time::sleep(POLL_PERIOD).await;
+            real_time::sleep(POLL_PERIOD).await;
         } else {
             std::future::pending::<()>().await;
         }

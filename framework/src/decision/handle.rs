@@ -20,6 +20,7 @@ use crate::actor::ChildSpec;
 use crate::error::{Error, ExecuteError, Result, guarded};
 use crate::log::Log;
 use crate::raw::Origin;
+use crate::real_time;
 use crate::store::CommitError;
 use crate::telemetry;
 
@@ -123,7 +124,7 @@ impl DecisionHandle {
     pub async fn drain(&self) -> Result<()> {
         // The semaphore is fair, so this waits behind earlier callers and ahead of later ones.
         let all_permits = self.permits.acquire_many(self.max_in_flight);
-        let drained = tokio::time::timeout(DRAIN_TIMEOUT, all_permits).await;
+        let drained = real_time::timeout(DRAIN_TIMEOUT, all_permits).await;
         self.permits.close();
         match drained {
             Ok(_) => Ok(()),

@@ -11,6 +11,7 @@ use super::manifest::{Failure, Finding, Manifest};
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::raw::Position;
+use crate::real_time;
 use crate::store::{Document, Space, Store};
 
 /// How a projection stands.
@@ -162,7 +163,7 @@ impl Projector {
                 (done, Some(Finding::Differs(key))) if done >= wanted => {
                     return Err(Error::Differs { name: name.to_owned(), key });
                 }
-                _ => tokio::time::sleep(Duration::from_millis(20)).await,
+                _ => real_time::sleep(Duration::from_millis(20)).await,
             }
         }
     }

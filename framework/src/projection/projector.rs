@@ -1,11 +1,10 @@
 //! The projector actor: it folds, stores, rebuilds and verifies one projection.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Projection;
 use super::generation_fold::{GenerationFold, Halt};
@@ -17,6 +16,7 @@ use crate::error::{Error, Result, guarded};
 use crate::event::canonical;
 use crate::raw::Position;
 use crate::raw::record::to_bytes;
+use crate::real_time::{sleep, sleep_until};
 use crate::store::{Document, Range, StateBatch};
 
 /// Rows that are deleted, or compared, at a time.

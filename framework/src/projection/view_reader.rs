@@ -4,11 +4,10 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, watch};
-use tokio::time::{Instant, sleep, timeout_at};
 
 use super::generation_fold::FoldedRows;
 use super::manifest::{self, Generation, Layout, Manifest};
@@ -20,6 +19,7 @@ use crate::event::{EventSet, Selection, canonical};
 use crate::log::Log;
 use crate::raw::record::from_bytes;
 use crate::raw::{Position, Query};
+use crate::real_time::{sleep, timeout_at};
 use crate::store::{Document, Range, StateKey};
 
 /// Where readers find the states.

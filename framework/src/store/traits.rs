@@ -12,6 +12,7 @@ use super::scan::{Scan, Term};
 use super::state::{KeyedState, Range, Space, StateKey};
 use crate::error::{Error, Result};
 use crate::raw::{Position, Span, Stored};
+use crate::real_time;
 
 /// The version of everything that is stored. A store of a later version is refused untouched.
 pub(crate) const FORMAT: u32 = 2;
@@ -118,7 +119,7 @@ pub(super) async fn nodes_are_running<F: Future<Output = Result<Vec<(StateKey, B
     const WATCH: Duration = Duration::from_secs(2);
     let before = read_heartbeats().await?;
     if !before.is_empty() {
-        tokio::time::sleep(WATCH).await;
+        real_time::sleep(WATCH).await;
     }
     Ok(read_heartbeats().await? != before)
 }

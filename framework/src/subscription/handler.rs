@@ -17,6 +17,7 @@ use crate::cluster::NodeId;
 use crate::error::{BoxError, Error, Result, guarded_async};
 use crate::event::{Event, Selection};
 use crate::raw::{Position, Query};
+use crate::real_time;
 use crate::store::{self, Document, Space, Store};
 
 const BACKOFF: Backoff =
@@ -146,7 +147,7 @@ impl<H: Handler> Runner<H> {
                     BACKOFF.after(failures)
                 }
             };
-            self.stopping.run_until_cancelled(tokio::time::sleep(pause)).await;
+            self.stopping.run_until_cancelled(real_time::sleep(pause)).await;
         }
     }
 

@@ -16,6 +16,7 @@ use crate::actor::{ChildSpec, Worker};
 use crate::error::Result;
 use crate::log::{Log, Routes, UNTAGGED};
 use crate::raw::{Position, Query, Span, Stored};
+use crate::real_time;
 
 /// How often a subscriber that nothing matches hears how far the log has come. A shorter interval
 /// keeps its cursor fresher, but costs every idle subscriber a read each time.
@@ -144,7 +145,7 @@ impl Worker for Arc<Hub> {
         }
         self.mark_scanned(until);
         if span.len() > BUSY_SCAN_EVENTS {
-            tokio::time::sleep(BUSY_PAUSE).await;
+            real_time::sleep(BUSY_PAUSE).await;
         }
     }
 }
@@ -154,7 +155,7 @@ impl Listener {
     pub async fn wait(&self, position: Position) {
         let progress = async {
             self.hub.log.beyond(position).await;
-            tokio::time::sleep(PROGRESS_INTERVAL).await;
+            real_time::sleep(PROGRESS_INTERVAL).await;
         };
         tokio::select! {
             () = self.matched.notified() => {}

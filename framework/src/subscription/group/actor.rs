@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use tokio::time::sleep;
 
 use super::consumer::{Claimed, Dispatcher};
 use super::intake::Intake;
@@ -19,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::event::{Event, EventSet, Selection, canonical};
 use crate::raw::EventId;
 use crate::raw::record::to_bytes;
+use crate::real_time::sleep;
 use crate::store::{Document, StateBatch};
 use crate::subscription::Hub;
 use crate::subscription::hub::Listener;
