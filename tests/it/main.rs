@@ -24,6 +24,7 @@ mod projection;
 mod random_log;
 mod raw;
 mod reaction;
+mod runtime;
 mod serial_order;
 mod stress;
 mod subscription;

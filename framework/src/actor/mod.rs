@@ -6,11 +6,13 @@
 //! starts by looking there.
 
 mod child_spec;
+mod offload;
 mod supervisor;
 mod wake_up;
 mod worker;
 
 pub(crate) use self::child_spec::{ChildContext, ChildSpec, Handled};
+pub(crate) use self::offload::{Offloader, break_on_error};
 pub(crate) use self::supervisor::Supervisor;
 pub(crate) use self::wake_up::WakeUp;
 pub(crate) use self::worker::{ChangeSignal, Worker, check_name};

@@ -50,7 +50,7 @@ impl Supervisor {
         let _ = self.actor.cast(SupervisorMessage::StopChildren);
         let mut unfinished = self.unfinished.subscribe();
         let _ = real_time::timeout(GRACE, unfinished.wait_for(BTreeSet::is_empty)).await;
-        let stuck = self.unfinished.send_replace(BTreeSet::new());
+        let stuck = self.unfinished.borrow().clone();
         self.abandon();
         if stuck.is_empty() { Ok(()) } else { Err(Error::Stuck(stuck.into_iter().collect())) }
     }
@@ -58,6 +58,7 @@ impl Supervisor {
     /// Stops every actor where it stands.
     pub fn abandon(&self) {
         self.stopping.cancel();
+        self.unfinished.send_replace(BTreeSet::new());
         // ractor kills the children of an actor that ends.
         self.actor.kill();
     }

@@ -217,7 +217,9 @@ impl Builder {
         specs.push(ChildSpec::worker("the monitor", move || sampler.clone()));
         log.node.send_heartbeat().await?;
         let supervisor = Supervisor::start(specs).await?;
-        Ok(App(Arc::new(Running { log, clock, decisions, hub, monitor, groups, supervisor })))
+        let running = Arc::new(Running { log, clock, decisions, hub, monitor, groups, supervisor });
+        running.close_with_runtime();
+        Ok(App(running))
     }
 }
 

@@ -7,6 +7,7 @@ mod backfill;
 mod builder;
 mod execute;
 mod heartbeat;
+mod lifetime;
 mod model;
 mod monitor;
 mod read;
@@ -51,14 +52,6 @@ struct Running {
     monitor: Monitor,
     groups: Vec<Arc<dyn RegisteredGroup>>,
     supervisor: Supervisor,
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.supervisor.abandon();
-        self.log.closed.cancel();
-        self.log.store.abandon();
-    }
 }
 
 impl App {
@@ -167,21 +160,6 @@ impl App {
     /// The event at a position as it is stored, in JSON. Its Rust type is not needed.
     pub async fn json(&self, position: Position) -> Result<serde_json::Value> {
         self.0.log.json(position).await
-    }
-
-    /// Answers every queued command, stops the background work and closes the store.
-    ///
-    /// Later calls on any clone fail with [`Error::Closed`]. Commands get a minute, and then
-    /// background work 3 seconds; [`Error::Stuck`] names whatever had to be cut short.
-    pub async fn shutdown(&self) -> Result<()> {
-        let drained = self.0.decisions.drain().await;
-        let stopped = self.0.supervisor.stop().await;
-        self.0.log.closed.cancel();
-        self.0.log.trace_links.clear();
-        // Should this fail, the other nodes only wait a little longer.
-        let _ = self.0.log.node.leave().await;
-        self.0.log.store.close().await;
-        drained.and(stopped)
     }
 }
 

@@ -2,15 +2,18 @@
 
 use std::fmt;
 use std::future::IntoFuture;
+use std::ops::ControlFlow;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 
 use super::App;
-use crate::error::Result;
-use crate::event::{Event, Selection};
+use crate::actor::Offloader;
+use crate::error::{Error, Result};
+use crate::event::{Event, Selection, Types};
 use crate::raw::{self, Position, Query, Recorded, Span, Stored};
 use crate::store::Reader;
 
@@ -86,7 +89,9 @@ impl<E: Send + 'static> Read<E> {
                 .reader(&selection.query, span)
                 .backwards(bounds.backwards)
                 .expecting(bounds.limit);
-            let pages = stream::unfold(Pages { app, selection, bounds, reader }, Pages::next);
+            let selection = Arc::new(selection);
+            let pages = Pages { app, selection, bounds, reader, offloader: Offloader::default() };
+            let pages = stream::unfold(pages, Pages::next);
             Result::<_>::Ok(pages.flat_map(stream::iter))
         };
         stream::once(open).try_flatten().fuse().boxed()
@@ -96,13 +101,14 @@ impl<E: Send + 'static> Read<E> {
 /// The state of a running [`Read`], which decodes one page at a time.
 struct Pages<E> {
     app: App,
-    selection: Selection<E>,
+    selection: Arc<Selection<E>>,
     /// Its `limit` is the number of stored events that may still be read.
     bounds: Bounds,
     reader: Reader,
+    offloader: Offloader,
 }
 
-impl<E> Pages<E> {
+impl<E: Send + 'static> Pages<E> {
     /// The events of the next page. An error comes after the events before it, and ends the read.
     async fn next(
         mut self,
@@ -110,12 +116,12 @@ impl<E> Pages<E> {
         if self.bounds.limit == 0 {
             return None;
         }
-        let mut events = Vec::new();
-        let failure = match self.reader.next().await {
+        let decoded = match self.reader.next().await {
             Ok(None) => return None,
-            Ok(Some(page)) => self.decode(&page, &mut events).err(),
-            Err(error) => Some(error),
+            Ok(Some(page)) => self.decode(page).await,
+            Err(error) => Err(error),
         };
+        let (events, failure) = decoded.unwrap_or_else(|error| (Vec::new(), Some(error)));
         if failure.is_some() {
             self.bounds.limit = 0;
         }
@@ -123,28 +129,47 @@ impl<E> Pages<E> {
         Some((items, self))
     }
 
-    /// Adds the matching events of a page to `events`, until the limit is used up.
-    fn decode(&mut self, page: &[Stored], events: &mut Vec<(E, Recorded)>) -> Result<()> {
-        let types = &self.app.0.log.types;
-        events.reserve(page.len().min(self.bounds.limit));
-        for stored in page {
-            let first_part = events.len();
-            if let Err(error) = self.selection.select(types, stored, events) {
-                // A split event is given whole or not at all.
-                events.truncate(first_part);
-                return Err(error);
-            }
-            if self.bounds.backwards {
-                events[first_part..].reverse();
-            }
-            if events.len() > first_part {
-                self.bounds.limit -= 1;
-            }
-            if self.bounds.limit == 0 {
-                break;
-            }
+    /// The matching events of a page, until the limit is used up or one cannot be read.
+    async fn decode(&mut self, page: Vec<Stored>) -> Result<(Vec<(E, Recorded)>, Option<Error>)> {
+        let types = self.app.0.log.types.clone();
+        let selection = self.selection.clone();
+        let events = Vec::with_capacity(page.len().min(self.bounds.limit));
+        let decoded = DecodedPage { events, bounds: self.bounds };
+        let add =
+            move |decoded: &mut DecodedPage<E>, stored| decoded.add(&types, &selection, &stored);
+        let (decoded, ended) = self.offloader.fold(page, decoded, add).await?;
+        self.bounds = decoded.bounds;
+        Ok((decoded.events, ended.and_then(Result::err)))
+    }
+}
+
+struct DecodedPage<E> {
+    events: Vec<(E, Recorded)>,
+    bounds: Bounds,
+}
+
+impl<E> DecodedPage<E> {
+    /// Adds the matching events of a record. Breaks at an error, and when the limit is used up.
+    #[inline]
+    fn add(
+        &mut self,
+        types: &Types,
+        selection: &Selection<E>,
+        stored: &Stored,
+    ) -> ControlFlow<Result<()>> {
+        let first_part = self.events.len();
+        if let Err(error) = selection.select(types, stored, &mut self.events) {
+            // A split event is given whole or not at all.
+            self.events.truncate(first_part);
+            return ControlFlow::Break(Err(error));
         }
-        Ok(())
+        if self.bounds.backwards {
+            self.events[first_part..].reverse();
+        }
+        if self.events.len() > first_part {
+            self.bounds.limit -= 1;
+        }
+        if self.bounds.limit == 0 { ControlFlow::Break(Ok(())) } else { ControlFlow::Continue(()) }
     }
 }
 

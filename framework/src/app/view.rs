@@ -7,11 +7,9 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::App;
-use crate::error::{Result, joined};
-use crate::log::Log;
+use crate::error::Result;
 use crate::projection::{Prefix, Projection, ViewReader, Wait, ordered};
 use crate::raw::Position;
 
@@ -23,7 +21,6 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 struct ViewCall<P: Projection> {
     /// The methods that build a call cannot fail, so an error is kept here until it is awaited.
     view_reader: Result<Arc<ViewReader<P>>>,
-    log: Arc<Log>,
     wait: Wait,
     is_current: bool,
 }
@@ -31,7 +28,7 @@ struct ViewCall<P: Projection> {
 impl<P: Projection> ViewCall<P> {
     fn new(app: &App) -> Self {
         let wait = Wait { position: Position::ZERO, timeout: DEFAULT_TIMEOUT };
-        Self { view_reader: app.view_reader(), log: app.0.log.clone(), wait, is_current: false }
+        Self { view_reader: app.view_reader(), wait, is_current: false }
     }
 
     /// Encodes a key. If that fails, the call will fail when it is awaited.
@@ -45,9 +42,10 @@ impl<P: Projection> ViewCall<P> {
 
     /// Settles the position to wait for.
     async fn start(self) -> Result<(Arc<ViewReader<P>>, Wait)> {
-        let head = if self.is_current { self.log.head().await? } else { Position::ZERO };
+        let view_reader = self.view_reader?;
+        let head = if self.is_current { view_reader.head().await? } else { Position::ZERO };
         let wait = Wait { position: self.wait.position.max(head), ..self.wait };
-        Ok((self.view_reader?, wait))
+        Ok((view_reader, wait))
     }
 }
 
@@ -125,15 +123,15 @@ struct ViewWatcher<P: Projection> {
 impl<P: Projection> ViewWatcher<P> {
     /// Waits until the state is no longer the one that was last handed out.
     async fn next(mut self) -> Result<Option<(P, Self)>> {
-        // The read runs in a task of its own. Otherwise a stream that its owner stops polling could
-        // hold the projector's lock for ever.
-        let read = tokio::spawn(async move {
+        // In a task, the read cannot run into its time-out merely because the stream is not polled.
+        let view_reader = self.view_reader.clone();
+        let read = async move {
             let (stamp, state) =
                 self.view_reader.get(&self.key, self.wait, self.seen, &mut P::clone).await?;
             self.seen = Some(stamp);
             Ok(Some((state, self)))
-        });
-        joined(AbortOnDropHandle::new(read).await)
+        };
+        view_reader.in_task(read).await
     }
 }
 
@@ -200,7 +198,7 @@ impl<P: Projection> IntoFuture for Views<P> {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let (view_reader, wait) = self.call.start().await?;
-            view_reader.list(&self.from, &self.prefix, self.limit, wait).await
+            view_reader.list(self.from, self.prefix, self.limit, wait).await
         })
     }
 }

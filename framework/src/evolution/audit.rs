@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::outdated::OutdatedType;
+use crate::actor::Offloader;
 use crate::error::{Error, Result};
 use crate::event::Types;
 use crate::raw::{Position, Span, Stored};
@@ -93,7 +94,7 @@ fn key(generation: u64) -> StateKey {
 /// The audit of one type.
 pub(super) struct Auditor<'a> {
     pub store: &'a Arc<dyn Store>,
-    pub types: &'a Types,
+    pub types: &'a Arc<Types>,
     pub outdated: &'a OutdatedType,
 }
 
@@ -163,15 +164,16 @@ impl Auditor<'_> {
     /// Adds the type's events from the mark of `results` up to `until`.
     async fn extend(&self, results: &mut Results, until: Position) -> Result<()> {
         let mut reader = self.outdated.reader(self.store, Span { after: results.mark, until });
+        let mut offloader = Offloader::on_probation();
         while results.failures < MAX_FAILURES
             && let Some(page) = reader.next().await?
         {
-            for stored in &page {
+            let types = self.types.clone();
+            let add = move |results: &mut Results, stored| {
                 // The limit is checked for each event, so that page sizes cannot affect the digest.
-                if results.failures < MAX_FAILURES && self.outdated.owns(stored)? {
-                    results.add(stored, self.types)?;
-                }
-            }
+                if results.failures < MAX_FAILURES { results.add(&stored, &types) } else { Ok(()) }
+            };
+            *results = offloader.try_fold(self.outdated.own_records(page)?, *results, add).await?;
         }
         results.mark = results.mark.max(until);
         Ok(())

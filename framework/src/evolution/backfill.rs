@@ -11,6 +11,7 @@ use foldhash::HashMap;
 
 use super::audit::Auditor;
 use super::outdated::OutdatedType;
+use crate::actor::Offloader;
 use crate::error::Result;
 use crate::event::Types;
 use crate::raw::{Position, Span, Stored};
@@ -33,7 +34,7 @@ impl OutdatedType {
     pub async fn backfill(
         &self,
         store: &Arc<dyn Store>,
-        types: &Types,
+        types: &Arc<Types>,
         head: Position,
     ) -> Result<()> {
         let until = self.until.min(head);
@@ -47,22 +48,23 @@ impl OutdatedType {
     async fn backfill_step(
         &self,
         store: &Arc<dyn Store>,
-        types: &Types,
+        types: &Arc<Types>,
         until: Position,
     ) -> Result<()> {
         let mut progress = self.progress(&**store).await?;
         let mut reader = self.reader(store, Span { after: progress.value, until });
         let mut postings = HashMap::<Term, Vec<Position>>::default();
+        let mut offloader = Offloader::on_probation();
         let mut count = 0;
         while count < RECORDS_PER_STEP
             && let Some(page) = reader.next().await?
         {
             count += page.len();
-            for stored in &page {
-                if self.owns(stored)? {
-                    self.add_postings(stored, types, &mut postings)?;
-                }
-            }
+            let types = types.clone();
+            let series = self.series;
+            let add =
+                move |postings: &mut _, stored| add_postings(series, &stored, &types, postings);
+            postings = offloader.try_fold(self.own_records(page)?, postings, add).await?;
         }
         let mark = reader.scanned().max(progress.value);
         progress.value = mark;
@@ -78,23 +80,23 @@ impl OutdatedType {
         }
         Ok(())
     }
+}
 
-    /// Lists a stored event under each tag of each part that it is converted into.
-    fn add_postings(
-        &self,
-        stored: &Stored,
-        types: &Types,
-        postings: &mut HashMap<Term, Vec<Position>>,
-    ) -> Result<()> {
-        types.visit(stored, |part| {
-            part.for_each_tag(|tag| {
-                let list = postings.entry(Term::backfilled(self.series, tag)).or_default();
-                // The parts of a split event can share a tag, and the position is listed once.
-                if list.last() != Some(&stored.position) {
-                    list.push(stored.position);
-                }
-            });
-            Ok(())
-        })
-    }
+/// Lists a stored event under each tag of each part that it is converted into.
+fn add_postings(
+    series: u64,
+    stored: &Stored,
+    types: &Types,
+    postings: &mut HashMap<Term, Vec<Position>>,
+) -> Result<()> {
+    types.visit(stored, |part| {
+        part.for_each_tag(|tag| {
+            let list = postings.entry(Term::backfilled(series, tag)).or_default();
+            // The parts of a split event can share a tag, and the position is listed once.
+            if list.last() != Some(&stored.position) {
+                list.push(stored.position);
+            }
+        });
+        Ok(())
+    })
 }

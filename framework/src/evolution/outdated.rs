@@ -38,7 +38,7 @@ impl OutdatedType {
     /// Finds the outdated types, audits each, and loads how far its backfill has come.
     pub async fn all(
         store: &Arc<dyn Store>,
-        types: &Types,
+        types: &Arc<Types>,
         catalogue: &Catalogue,
     ) -> Result<Vec<Self>> {
         let mut all = Vec::new();
@@ -98,16 +98,22 @@ impl OutdatedType {
         Position(self.mark.load(Ordering::Acquire))
     }
 
-    /// Reads the candidates for its events in a span. See [`OutdatedType::owns`].
+    /// Reads the candidates for its events in a span. See [`OutdatedType::own_records`].
     pub(super) fn reader(&self, store: &Arc<dyn Store>, span: Span) -> Reader {
         let clauses = Some([self.by_type(span.after)].into());
         Reader::scan(store.clone(), Scan { clauses, ..Scan::everything(span) })
     }
 
-    /// Whether a record is of this type and version.
-    pub(super) fn owns(&self, stored: &Stored) -> Result<bool> {
-        let record = stored.record()?;
-        Ok((record.name, record.version) == (self.name.as_bytes(), self.version))
+    /// The records of a page that are of this type and version.
+    pub(super) fn own_records(&self, page: Vec<Stored>) -> Result<Vec<Stored>> {
+        let mut own = Vec::with_capacity(page.len());
+        for stored in page {
+            let record = stored.record()?;
+            if (record.name, record.version) == (self.name.as_bytes(), self.version) {
+                own.push(stored);
+            }
+        }
+        Ok(own)
     }
 
     /// A clause for all its events above a position, whatever their tags.

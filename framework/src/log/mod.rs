@@ -31,7 +31,7 @@ use crate::store::{Clause, Reader, Scan, Space, Store, Term, TypeFilter};
 /// A store with the running code's types. All actors of an app share one.
 pub(crate) struct Log {
     pub store: Arc<dyn Store>,
-    pub types: Types,
+    pub types: Arc<Types>,
     /// The types whose stored events need converting before they can be matched.
     pub outdated: Vec<OutdatedType>,
     pub node: Node,
@@ -55,6 +55,7 @@ impl Log {
         for entry in catalogue.entries() {
             types.retag(&entry.name, entry.version, entry.retag_until());
         }
+        let types = Arc::new(types);
         let outdated = OutdatedType::all(&store, &types, &catalogue).await?;
         Ok(Self { types, outdated, checked_revision, ..untyped })
     }
@@ -66,7 +67,7 @@ impl Log {
         let heads = store.watch();
         Self {
             store,
-            types: Types::default(),
+            types: Arc::default(),
             outdated: Vec::new(),
             node,
             trace_links: TraceLinks::default(),

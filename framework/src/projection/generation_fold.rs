@@ -2,24 +2,27 @@
 //!
 //! States are written behind: readers on this node get them from memory, and they are stored with
 //! their checkpoint from time to time. So a large state costs no more per event than a small one.
+//!
+//! A page of the log is folded in **stretches** of whole appends, each short in time and in memory.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use foldhash::HashMap;
-use tokio::sync::RwLock;
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 
+use super::budget::{FoldBudget, FoldCost, MEMORY_BYTES};
 use super::manifest::{self, Failure, Generation, Layout};
-use super::rows::{self, Row, Rows};
+use super::rows::{Row, RowKey, Rows};
 use super::{Projection, Skipped};
+use crate::actor::{Offloader, break_on_error};
 use crate::error::{Error, Result, guarded};
 use crate::log::Log;
 use crate::raw::record::to_bytes;
 use crate::raw::{Position, Query, Span, Stored};
-use crate::store::Reader;
-use crate::store::{StateBatch, StateKey};
-
-/// The memory for states that are stored, and again for changes that are not stored yet.
-const BUDGET: usize = 16 << 20;
+use crate::store::{Reader, StateBatch, StateKey};
 
 /// Why a fold cannot go on.
 pub(super) enum Halt {
@@ -53,11 +56,62 @@ pub(super) struct GenerationFold<P: Projection> {
     prefix: StateKey,
     layout: Layout,
     skipped: Vec<Position>,
-    /// With the position that it ends at.
-    reader: Option<(Reader, Position)>,
-    /// The memory that the rows took when they were last stored.
-    weight: usize,
+    read: Option<OpenRead>,
+    budget: FoldBudget,
+    /// One for each kind of loop, since a quick `keys` says nothing of `step`.
+    offloaders: FoldOffloaders,
+    /// Whether the states must be stored now, to keep within the memory budget.
     pub is_full: bool,
+    /// Whether a save would write no more than is in proportion to the events that it covers.
+    pub is_worth_saving: bool,
+}
+
+struct FoldOffloaders {
+    keys: Offloader,
+    decode: Offloader,
+    step: Offloader,
+    encode: Offloader,
+}
+
+/// A read of the log that is under way.
+struct OpenRead {
+    reader: Reader,
+    /// Where it ends.
+    until: Position,
+    page: Arc<Vec<Stored>>,
+    /// How many records of the page have been handed out.
+    taken: usize,
+}
+
+/// Records of a page that are folded together.
+struct Stretch {
+    page: Arc<Vec<Stored>>,
+    indices: Range<usize>,
+    /// The position of the fold after it.
+    end: Position,
+}
+
+impl OpenRead {
+    /// About this many records, up to the end of an append. There may be none.
+    async fn next_stretch(&mut self, records: usize, skipped: &[Position]) -> Result<Stretch> {
+        if self.taken == self.page.len() {
+            let mut page = self.reader.next().await?.unwrap_or_default();
+            skipped.iter().for_each(|skipped| page.retain(|stored| stored.position != *skipped));
+            self.page = Arc::new(page);
+            self.taken = 0;
+        }
+        let page = self.page.clone();
+        let first = self.taken;
+        let mut end = self.reader.scanned();
+        if first + records < page.len() {
+            end = end.min(page[first + records - 1].append_end()?);
+        }
+        self.taken = page.partition_point(|stored| stored.position <= end);
+        if self.taken == page.len() {
+            end = self.reader.scanned();
+        }
+        Ok(Stretch { page, indices: first..self.taken, end })
+    }
 }
 
 impl<P: Projection> GenerationFold<P> {
@@ -74,105 +128,163 @@ impl<P: Projection> GenerationFold<P> {
             prefix: manifest::rows_prefix(P::NAME, generation.number),
             layout,
             skipped: generation.skipped.iter().map(|Skipped { position, .. }| *position).collect(),
-            reader: None,
-            weight: 0,
+            read: None,
+            budget: FoldBudget::new(),
+            offloaders: FoldOffloaders {
+                keys: Offloader::on_probation(),
+                decode: Offloader::on_probation(),
+                step: Offloader::on_probation(),
+                encode: Offloader::on_probation(),
+            },
             is_full: false,
+            is_worth_saving: true,
         }
     }
 
-    /// Folds one page towards `target`.
+    /// Folds one stretch towards `target`. After an error the fold is of no use.
     pub async fn advance(
         &mut self,
         log: &Log,
-        query: &Query,
+        query: &Arc<Query>,
         target: Position,
     ) -> Result<(), Halt> {
         if self.position >= target {
             return Ok(());
         }
         let span = Span { after: self.position, until: target };
-        let begun =
-            self.reader.take().filter(|(_, until)| self.position < *until && *until <= target);
-        let (mut reader, until) = begun.unwrap_or_else(|| (log.reader(query, span), target));
-        let mut page = reader.next().await?.unwrap_or_default();
-        self.skipped.iter().for_each(|skipped| page.retain(|stored| stored.position != *skipped));
-        let loaded = self.load(log, query, &page).await?;
+        let begun = self.read.take().filter(|read| read.until <= target);
+        let mut read = begun.unwrap_or_else(|| OpenRead {
+            reader: log.reader(query, span),
+            until: target,
+            page: Arc::default(),
+            taken: 0,
+        });
+        let stretch = read.next_stretch(self.budget.stretch_records, &self.skipped).await?;
+        let records = &stretch.page[stretch.indices.clone()];
 
-        let mut folded = self.folded.write().await;
-        folded.is_sound = false;
-        folded.rows.growth += loaded.iter().map(|(_, row)| row.bytes).sum::<usize>();
+        let start = Instant::now();
+        let missing = self.missing(log, query, &stretch).await?;
+        let (loaded, store_time) = self.load(log, missing, &stretch).await?;
+        let cost = FoldCost {
+            records: records.len(),
+            record_bytes: records.iter().map(|stored| stored.bytes.len()).sum(),
+            loaded_bytes: loaded
+                .iter()
+                .filter(|(_, row)| row.bytes > 0)
+                .map(|(_, row)| row.weight())
+                .sum(),
+        };
+        let mut folded = self.folded.clone().write_owned().await;
         folded.rows.rows.extend(loaded);
-        let mut scratch = Vec::new();
-        for stored in &page {
-            folded
-                .rows
-                .step(&log.types, query, stored, &mut scratch)
-                .map_err(failed_at(stored.position))?;
-        }
-        self.position = reader.scanned();
-        folded.is_sound = true;
-        // In proportion to what is there, or a huge state would be written again and again.
-        self.is_full = folded.rows.growth > BUDGET.max(self.weight);
-        self.reader = Some((reader, until));
+        let folded = self.step(log, query, &stretch, folded).await?;
+
+        // Shorter stretches would only add to the time that is spent waiting for the store.
+        self.budget.folded(&cost, start.elapsed().saturating_sub(store_time));
+        self.is_full = self.budget.is_full(folded.rows.growth);
+        self.is_worth_saving = self.budget.is_worth_rewriting(folded.rows.dirty_bytes);
+        self.position = stretch.end;
+        self.read = (self.position < read.until).then_some(read);
         Ok(())
     }
 
-    /// Reads the rows that a page concerns and that are not in memory.
-    async fn load(
-        &self,
+    /// The keys that a stretch concerns, and whose rows are not in memory.
+    async fn missing(
+        &mut self,
         log: &Log,
-        query: &Query,
-        page: &[Stored],
-    ) -> Result<Vec<(rows::RowKey, Row<P>)>, Halt> {
-        let folded = self.folded.read().await;
-        let mut missing = HashMap::default();
-        // An event that fails here fails again when it is stepped, after those before it.
-        let _ = page
-            .iter()
-            .take_while(|_| !folded.rows.is_whole)
-            .try_for_each(|stored| folded.rows.missing(&log.types, query, stored, &mut missing));
-        drop(folded);
-        if missing.is_empty() {
+        query: &Arc<Query>,
+        stretch: &Stretch,
+    ) -> Result<Vec<(RowKey, P::Key)>> {
+        let folded = self.folded.clone().read_owned().await;
+        if folded.rows.is_whole {
             return Ok(Vec::new());
         }
-        let missing: Vec<_> = missing.into_iter().collect();
-        let stored = log
-            .store
-            .get(missing.iter().map(|(bytes, _)| self.prefix.clone().bytes(bytes)).collect())
-            .await?;
-        let row = |key, stored: Option<bytes::Bytes>| {
-            let Some(bytes) = stored else { return Ok(Row::empty(key)) };
-            let rows::StoredRow { changed, key, state } = rows::read::<P>(&bytes)?;
-            Result::<_>::Ok(Row {
-                key,
-                state,
-                last: changed.into(),
-                is_dirty: false,
-                bytes: bytes.len(),
-            })
+        let types = log.types.clone();
+        let query = query.clone();
+        let page = stretch.page.clone();
+        let add = move |missing: &mut _, index: usize| {
+            break_on_error(folded.rows.missing(&types, &query, &page[index], missing))
         };
-        let rows = missing
-            .into_iter()
-            .zip(stored)
-            .map(|((bytes, key), stored)| Ok((bytes, row(key, stored)?)));
-        guarded(|| rows.collect::<Result<_>>()).map_err(failed_at(page[0].position))
+        // An event that fails here fails again when it is stepped, after those before it.
+        let (missing, _) =
+            self.offloaders.keys.fold(stretch.indices.clone(), HashMap::default(), add).await?;
+        Ok(missing.into_iter().collect())
     }
 
-    /// Adds the changed rows to `batch`, and moves the checkpoint. Returns each row's size.
+    /// Reads rows from the store. Also returns how long the store took.
+    async fn load(
+        &mut self,
+        log: &Log,
+        missing: Vec<(RowKey, P::Key)>,
+        stretch: &Stretch,
+    ) -> Result<(Vec<(RowKey, Row<P>)>, Duration), Halt> {
+        if missing.is_empty() {
+            return Ok((Vec::new(), Duration::ZERO));
+        }
+        let keys = missing.iter().map(|(bytes, _)| self.prefix.clone().bytes(bytes)).collect();
+        let start = Instant::now();
+        let stored = log.store.get(keys).await?;
+        let store_time = start.elapsed();
+
+        let loaded = Vec::with_capacity(missing.len());
+        let decode = |loaded: &mut Vec<_>, ((bytes, key), stored): (_, Option<Bytes>)| {
+            let row = guarded(|| stored.map_or_else(|| Ok(Row::empty(key)), |row| Row::read(&row)));
+            break_on_error(row.map(|row| loaded.push((bytes, row))))
+        };
+        match self.offloaders.decode.fold(missing.into_iter().zip(stored), loaded, decode).await? {
+            (loaded, None) => Ok((loaded, store_time)),
+            (_, Some(error)) => Err(failed_at(stretch.page[stretch.indices.start].position)(error)),
+        }
+    }
+
+    /// Steps the rows with each record of a stretch.
+    async fn step(
+        &mut self,
+        log: &Log,
+        query: &Arc<Query>,
+        stretch: &Stretch,
+        mut folded: OwnedRwLockWriteGuard<FoldedRows<P>>,
+    ) -> Result<OwnedRwLockWriteGuard<FoldedRows<P>>, Halt> {
+        let types = log.types.clone();
+        let query = query.clone();
+        let page = stretch.page.clone();
+        let mut scratch = Vec::new();
+        let step = move |folded: &mut OwnedRwLockWriteGuard<FoldedRows<P>>, index: usize| {
+            let stored = &page[index];
+            let stepped = folded.rows.step(&types, &query, stored, &mut scratch);
+            break_on_error(stepped.map_err(failed_at(stored.position)))
+        };
+        folded.is_sound = false;
+        let (mut folded, halt) =
+            self.offloaders.step.fold(stretch.indices.clone(), folded, step).await?;
+        folded.is_sound = halt.is_none();
+        halt.map_or(Ok(folded), Err)
+    }
+
+    /// Adds the changed rows to `batch`, and moves the checkpoint. Returns each row's size. After an
+    /// error the fold is of no use.
     pub async fn write(
         &mut self,
         generation: &mut Generation,
         batch: &mut StateBatch,
     ) -> Result<Vec<usize>, Halt> {
-        let folded = self.folded.read().await;
-        let mut sizes = Vec::new();
-        for key in &folded.rows.dirty {
+        let folded = self.folded.clone().read_owned().await;
+        let indices = 0..folded.rows.dirty.len();
+        let prefix = self.prefix.clone();
+        let encode = move |(layout, encoded): &mut (Layout, Vec<_>), index: usize| {
+            let key = &folded.rows.dirty[index];
             let Row { key: typed, state, last, .. } = &folded.rows.rows[key];
-            let bytes = guarded(|| self.layout.encode(last.position(), typed, state))
-                .map_err(failed_at(last.position()))?;
-            sizes.push(bytes.len());
-            batch.writes.push((self.prefix.clone().bytes(key), Some(bytes)));
+            let bytes = guarded(|| layout.encode(last.position(), typed, state));
+            let added = bytes.map(|bytes| encoded.push((prefix.clone().bytes(key), bytes)));
+            break_on_error(added.map_err(failed_at(last.position())))
+        };
+        let state = (std::mem::take(&mut self.layout), Vec::with_capacity(indices.len()));
+        let ((layout, encoded), halt) = self.offloaders.encode.fold(indices, state, encode).await?;
+        self.layout = layout;
+        if let Some(halt) = halt {
+            return Err(halt);
         }
+        let sizes = encoded.iter().map(|(_, bytes)| bytes.len()).collect();
+        batch.writes.extend(encoded.into_iter().map(|(key, bytes)| (key, Some(bytes))));
         if std::mem::replace(&mut generation.witnesses, self.layout.witnesses.len())
             != generation.witnesses
         {
@@ -186,29 +298,25 @@ impl<P: Projection> GenerationFold<P> {
 
     /// Notes that what [`GenerationFold::write`] gave has been stored, and frees memory if need be.
     pub async fn written(&mut self, sizes: Vec<usize>) {
-        /// These few stay however large they are, since reading them back would cost as much.
-        const KEPT: usize = 16;
         let rows = &mut self.folded.write().await.rows;
         let dirty = std::mem::take(&mut rows.dirty);
-        let mut recent = 0;
+        let mut growth = 0;
         for (key, bytes) in dirty.iter().zip(sizes) {
             let Some(row) = rows.rows.get_mut(key) else { continue };
+            let counted = if row.bytes == 0 { 0 } else { row.weight() };
             row.bytes = bytes;
-            recent += row.weight();
+            growth += row.weight().saturating_sub(counted);
         }
-        self.weight += std::mem::take(&mut rows.growth);
-        if self.weight > BUDGET {
-            self.weight = rows.rows.values().map(Row::weight).sum();
-        }
-        if self.weight > BUDGET && rows.rows.len() > KEPT {
-            let keeps_recent = recent <= BUDGET / 2 || dirty.len() <= KEPT;
-            rows.rows.retain(|_, row| row.is_dirty && keeps_recent);
-            rows.is_whole = false;
-            self.weight = if keeps_recent { recent } else { 0 };
+        self.budget.saved(growth);
+        if self.budget.weight > MEMORY_BYTES {
+            self.budget.weight = rows.evict();
         }
         dirty.iter().for_each(|key| {
             rows.rows.get_mut(key).into_iter().for_each(|row| row.is_dirty = false);
         });
+        rows.growth = 0;
+        rows.dirty_bytes = 0;
         self.is_full = false;
+        self.is_worth_saving = true;
     }
 }

@@ -1,10 +1,12 @@
 //! Read models, kept by projector actors.
 
+mod budget;
 mod control;
 mod generation_fold;
 mod key;
 mod manifest;
 mod projector;
+mod read_lock;
 mod rows;
 mod timeline;
 mod view_reader;

@@ -1,23 +1,26 @@
 //! The projector actor: it folds, stores, rebuilds and verifies one projection.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use itertools::{EitherOrBoth, Itertools};
 
 use super::Projection;
 use super::generation_fold::{GenerationFold, Halt};
 use super::manifest::{self, Failure, Finding, Generation, Layout, Manifest};
 use super::rows::{self, describe};
 use super::view_reader::{RowSource, ViewReader};
-use crate::actor::Worker;
+use crate::actor::{Offloader, Worker};
 use crate::error::{Error, Result, guarded};
 use crate::event::canonical;
+use crate::log::Log;
 use crate::raw::Position;
 use crate::raw::record::to_bytes;
 use crate::real_time::{sleep, sleep_until};
-use crate::store::{Document, Range, StateBatch};
+use crate::store::{Document, Range, StateBatch, StateKey};
 
 /// Rows that are deleted, or compared, at a time.
 const CHUNK: usize = 4096;
@@ -176,7 +179,7 @@ impl<P: Projection> ProjectorActor<P> {
         }
         let is_due = has_failed
             || has_arrived
-            || Instant::now() >= owned.save_at
+            || (Instant::now() >= owned.save_at && owned.saves_by_time(log))
             || owned.folds().any(|fold| fold.is_full);
         let is_current = (!is_due || owned.save(&self.view_reader).await?)
             && (!has_arrived || owned.conclude(&self.view_reader).await?)
@@ -239,7 +242,7 @@ impl<P: Projection> ProjectorActor<P> {
         let is_unsaved = manifest.live.as_ref().is_some_and(|live| live.checkpoint < position);
         tokio::select! {
             () = log.beyond(position), if is_running => {}
-            () = sleep_until(owned.save_at), if is_running && is_unsaved => {}
+            () = sleep_until(owned.save_at), if is_running && is_unsaved && owned.saves_by_time(log) => {}
             () = changed_signal.wait() => {}
             () = log.node.next_poll() => changed_signal.set(),
         }
@@ -249,6 +252,12 @@ impl<P: Projection> ProjectorActor<P> {
 impl<P: Projection> Ownership<P> {
     fn folds(&self) -> impl Iterator<Item = &GenerationFold<P>> {
         self.live.iter().chain(&self.next)
+    }
+
+    /// Whether the passing of time is reason enough for a save. Where no other node reads the stored
+    /// states, a save only spares folding the events again after a crash.
+    fn saves_by_time(&self, log: &Log) -> bool {
+        log.store.is_shared() || self.folds().all(|fold| fold.is_worth_saving)
     }
 
     /// Stores the folds with their checkpoints. False if someone else has changed the header.
@@ -306,10 +315,7 @@ impl<P: Projection> Ownership<P> {
         let range = Range { limit: CHUNK, ..Range::prefix(manifest::prefix(P::NAME, *generation)) };
         // Going on from the last key saves stepping over all that has been deleted.
         let entries = store
-            .range(Range {
-                from: range.from.clone().max(crate::store::StateKey(from.clone())),
-                ..range
-            })
+            .range(Range { from: range.from.clone().max(StateKey(from.clone())), ..range })
             .await?;
         match entries.last() {
             Some((last, _)) => from.clone_from(&last.0),
@@ -331,26 +337,39 @@ async fn first_difference<P: Projection>(
         ..Range::prefix(manifest::rows_prefix(P::NAME, generation))
     });
     let start = ranges[0].from.0.len();
+    let mut offloader = Offloader::on_probation();
     loop {
         let ones = view_reader.log.store.range(ranges[0].clone()).await?;
         let others = view_reader.log.store.range(ranges[1].clone()).await?;
-        for index in 0..ones.len().max(others.len()) {
-            let mut pair: Vec<_> = ones
-                .get(index)
-                .into_iter()
-                .chain(others.get(index))
-                .map(|(key, row)| (&key.0[start..], row))
-                .collect();
-            pair.sort();
-            let digest = |row: &[u8]| guarded(|| canonical::digest(&rows::read::<P>(row)?.state));
-            // Equal states can have other bytes, where a hash map was written in another order.
-            if !matches!(pair[..], [a, b] if a.0 == b.0 && (a.1 == b.1 || digest(a.1)? == digest(b.1)?))
-            {
-                return Ok(Some(describe(&rows::read::<P>(pair[0].1)?.key)));
-            }
+        let last_keys = ones.last().zip(others.last());
+        let next_keys =
+            last_keys.map(|(one, other)| [one, other].map(|(key, _)| key.clone().bytes([0])));
+        let compare = move |(): &mut (), pair: EitherOrBoth<_>| {
+            let (one, other) = pair.left_and_right();
+            let pair = one.into_iter().chain(other).collect_vec();
+            difference::<P>(&pair, start)
+                .transpose()
+                .map_or(ControlFlow::Continue(()), ControlFlow::Break)
+        };
+        if let ((), Some(found)) =
+            offloader.fold(ones.into_iter().zip_longest(others), (), compare).await?
+        {
+            return found.map(Some);
         }
-        let (Some(one), Some(other)) = (ones.last(), others.last()) else { return Ok(None) };
-        ranges[0].from = one.0.clone().bytes([0]);
-        ranges[1].from = other.0.clone().bytes([0]);
+        let Some([one, other]) = next_keys else { return Ok(None) };
+        ranges[0].from = one;
+        ranges[1].from = other;
     }
+}
+
+/// Describes the lower key of two stored rows that differ, or that of a row without a counterpart.
+/// A row's own key begins at the index `start`.
+fn difference<P: Projection>(pair: &[(StateKey, Bytes)], start: usize) -> Result<Option<String>> {
+    let pair = pair.iter().map(|(key, row)| (&key.0[start..], row)).sorted().collect_vec();
+    let digest = |row: &[u8]| guarded(|| canonical::digest(&rows::read::<P>(row)?.state));
+    // Equal states can have other bytes, where a hash map was written in another order.
+    if matches!(pair[..], [a, b] if a.0 == b.0 && (a.1 == b.1 || digest(a.1)? == digest(b.1)?)) {
+        return Ok(None);
+    }
+    Ok(Some(describe(&rows::read::<P>(pair[0].1)?.key)))
 }

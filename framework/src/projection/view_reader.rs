@@ -1,4 +1,7 @@
 //! Reading a projection: from the projector's memory on its own node, and from the store elsewhere.
+//!
+//! A caller may stop polling a read at any point. So no caller's future holds the lock on the
+//! projector's memory, or a connection, across an await. What needs to runs in a task of its own.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -6,15 +9,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::sync::{RwLock, watch};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedRwLockReadGuard, RwLock, watch};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::generation_fold::FoldedRows;
 use super::manifest::{self, Generation, Layout, Manifest};
 use super::projector::ProjectorActor;
+use super::read_lock::read_lock;
+use super::rows::RowKey;
 use super::{Projection, rows};
-use crate::actor::{ChangeSignal, ChildSpec, check_name};
-use crate::error::{Error, Result, guarded};
+use crate::actor::{ChangeSignal, ChildSpec, Offloader, check_name};
+use crate::error::{Error, Result, guarded, joined};
 use crate::event::{EventSet, Selection, canonical};
 use crate::log::Log;
 use crate::raw::record::from_bytes;
@@ -55,7 +63,9 @@ pub(crate) type Stamp = (u64, Position);
 
 pub(crate) struct ViewReader<P: Projection> {
     pub(super) log: Arc<Log>,
-    pub(super) query: Query,
+    pub(super) query: Arc<Query>,
+    /// The app's runtime. A caller's may stop running our tasks while the app goes on.
+    runtime: Handle,
     pub(super) fingerprint: u128,
     pub(super) changed_signal: ChangeSignal,
     source: watch::Sender<RowSource<P>>,
@@ -104,7 +114,8 @@ impl<P: Projection> ViewReader<P> {
         ))?;
         let view_reader = Arc::new(Self {
             log: log.clone(),
-            query,
+            query: Arc::new(query),
+            runtime: Handle::current(),
             fingerprint,
             changed_signal: ChangeSignal::default(),
             source: watch::Sender::new(RowSource::Nowhere),
@@ -132,7 +143,8 @@ impl<P: Projection> ViewReader<P> {
 
     /// A generation's layout, if this code can read its rows.
     pub(super) async fn layout(&self, generation: &Generation) -> Result<Option<Layout>> {
-        let stored = self.log.store.get_one(Layout::key(P::NAME, generation.number)).await?;
+        let stored =
+            self.stored(vec![Layout::key(P::NAME, generation.number)]).await?.pop().flatten();
         let layout: Layout = stored.as_deref().map(from_bytes).transpose()?.unwrap_or_default();
         Ok((layout.witnesses.len() >= generation.witnesses && layout.fits::<P>()).then_some(layout))
     }
@@ -159,7 +171,27 @@ impl<P: Projection> ViewReader<P> {
     }
 
     async fn manifest(&self) -> Result<Manifest> {
-        Ok(Document::load(&*self.log.store, Manifest::key(P::NAME)).await?.value)
+        let stored = self.stored(vec![Manifest::key(P::NAME)]).await?.pop().flatten();
+        Ok(Document::new(Manifest::key(P::NAME), stored)?.value)
+    }
+
+    async fn stored(&self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
+        let store = self.log.store.clone();
+        self.ask_store(async move { store.get(keys).await }).await
+    }
+
+    /// See [`Log::head`].
+    pub async fn head(&self) -> Result<Position> {
+        let log = self.log.clone();
+        self.ask_store(async move { log.head().await }).await
+    }
+
+    /// A call to a shared store holds one of a few connections, which the projector needs too.
+    async fn ask_store<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        if self.log.store.is_shared() { self.in_task(call).await } else { call.await }
     }
 
     /// Waits until something may have changed. The projector says so, on any node; but one who
@@ -193,9 +225,11 @@ impl<P: Projection> ViewReader<P> {
                 RowSource::Memory(folded, position)
                     if position >= wait.position.max(self.floor()) =>
                 {
-                    let Ok(folded) = timeout_at(deadline, folded.read()).await else { break };
+                    let locked = timeout_at(deadline, read_lock(&folded, &self.runtime));
+                    let Ok(folded) = locked.await else { break };
+                    let folded = folded?;
                     if folded.is_sound {
-                        read.read(self, folded.generation, Some(&folded), Position::ZERO).await?
+                        read.read(self, folded.generation, Some(folded), Position::ZERO).await?
                     } else {
                         None
                     }
@@ -212,10 +246,11 @@ impl<P: Projection> ViewReader<P> {
             if let Some(result) = result {
                 return Ok(result);
             }
-            match timeout_at(deadline, self.changed(&mut sources, true)).await {
-                Ok(changed) if Instant::now() < deadline => changed?,
-                _ => break,
+            if Instant::now() >= deadline {
+                break;
             }
+            // A last try follows the deadline, since the caller may only have been late to poll.
+            timeout_at(deadline, self.changed(&mut sources, true)).await.unwrap_or(Ok(()))?;
         }
         Err(self.too_late(wait).await?)
     }
@@ -223,7 +258,7 @@ impl<P: Projection> ViewReader<P> {
     async fn too_late(&self, wait: Wait) -> Result<Error> {
         let manifest = self.manifest().await?;
         let name = P::NAME.to_owned();
-        let head = self.log.head().await?;
+        let head = self.head().await?;
         manifest.check(P::NAME)?;
         let current = manifest
             .live
@@ -261,13 +296,25 @@ impl<P: Projection> ViewReader<P> {
 
     /// The states whose keys lie in a range, in order, all as of one position.
     pub async fn list(
-        &self,
-        from: &[u8],
-        prefix: &[u8],
+        self: Arc<Self>,
+        from: Vec<u8>,
+        prefix: Vec<u8>,
         limit: usize,
         wait: Wait,
     ) -> Result<Vec<(P::Key, P)>> {
-        self.serve(wait, &mut List { from, prefix, limit }).await
+        let view_reader = self.clone();
+        self.in_task(async move {
+            view_reader.serve(wait, &mut List { from: &from, prefix: &prefix, limit }).await
+        })
+        .await
+    }
+
+    /// Runs a read to its end, whether or not the caller polls it. Dropping the future cancels it.
+    pub async fn in_task<T: Send + 'static>(
+        &self,
+        read: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<T> {
+        joined(AbortOnDropHandle::new(self.runtime.spawn(read)).await)
     }
 }
 
@@ -279,7 +326,7 @@ trait ViewRead<P: Projection>: Send {
         &mut self,
         view_reader: &ViewReader<P>,
         generation: u64,
-        memory: Option<&FoldedRows<P>>,
+        memory: Option<OwnedRwLockReadGuard<FoldedRows<P>>>,
         position: Position,
     ) -> impl Future<Output = Result<Option<Self::Output>>> + Send;
 }
@@ -297,7 +344,7 @@ impl<P: Projection, T: Send, F: FnMut(&P) -> T + Send> ViewRead<P> for Get<'_, F
         &mut self,
         view_reader: &ViewReader<P>,
         generation: u64,
-        memory: Option<&FoldedRows<P>>,
+        memory: Option<OwnedRwLockReadGuard<FoldedRows<P>>>,
         position: Position,
     ) -> Result<Option<Self::Output>> {
         let key = self.key;
@@ -306,14 +353,17 @@ impl<P: Projection, T: Send, F: FnMut(&P) -> T + Send> ViewRead<P> for Get<'_, F
             let stamp = (generation, changed);
             guarded(|| Ok(Some((unless != Some(stamp)).then(|| (stamp, (self.look)(state))))))
         };
-        if let Some(row) = memory.and_then(|folded| folded.rows.rows.get(key)) {
+        if let Some(row) = memory.as_ref().and_then(|folded| folded.rows.rows.get(key)) {
             return look(row.last.position(), &row.state);
         }
+        // This releases the lock. A row that is not in memory is current in the store, and can only
+        // be replaced there by a newer one.
+        let is_whole = memory.is_some_and(|folded| folded.rows.is_whole);
         let mut stored = None;
-        if !memory.is_some_and(|folded| folded.rows.is_whole) {
+        if !is_whole {
             let keys =
                 vec![Manifest::key(P::NAME), manifest::rows_prefix(P::NAME, generation).bytes(key)];
-            let mut values = view_reader.log.store.get(keys).await?.into_iter();
+            let mut values = view_reader.stored(keys).await?.into_iter();
             let manifest = Document::new(Manifest::key(P::NAME), values.next().flatten())?.value;
             if view_reader.usable(&manifest, position).await? != Some(generation) {
                 return Ok(None);
@@ -340,7 +390,7 @@ impl<P: Projection> ViewRead<P> for List<'_> {
         &mut self,
         view_reader: &ViewReader<P>,
         generation: u64,
-        memory: Option<&FoldedRows<P>>,
+        memory: Option<OwnedRwLockReadGuard<FoldedRows<P>>>,
         position: Position,
     ) -> Result<Option<Self::Output>> {
         let base = manifest::rows_prefix(P::NAME, generation);
@@ -360,20 +410,25 @@ impl<P: Projection> ViewRead<P> for List<'_> {
         if !is_ours || view_reader.usable(&manifest, position).await? != Some(generation) {
             return Ok(None);
         }
+        let own_key = |key: StateKey| RowKey::from(&key.0[base.0.len()..]);
         let mut found: BTreeMap<_, _> =
-            stored.iter().map(|(key, row)| (&key.0[base.0.len()..], Some(row))).collect();
-        let dirty = memory.iter().flat_map(|folded| &folded.rows.dirty).map(|key| &key[..]);
-        found.extend(
-            dirty
-                .filter(|key| *key >= self.from && key.starts_with(self.prefix))
-                .map(|key| (key, None)),
-        );
-        let state = |(key, stored): (&[u8], Option<&bytes::Bytes>)| match memory
+            stored.into_iter().map(|(key, row)| (own_key(key), row)).collect();
+        let dirty = memory.iter().flat_map(|folded| &folded.rows.dirty);
+        let wanted = dirty.filter(|key| key[..] >= *self.from && key.starts_with(self.prefix));
+        // A dirty row is always in memory, so its stored bytes are not needed.
+        found.extend(wanted.map(|key| (key.clone(), Bytes::new())));
+
+        let state = move |key: &[u8], stored: &[u8]| match memory
+            .as_ref()
             .and_then(|folded| folded.rows.rows.get(key))
         {
             Some(row) => Ok((row.key.clone(), row.state.clone())),
-            None => rows::read::<P>(stored.map_or(&[], |row| row)).map(|row| (row.key, row.state)),
+            None => rows::read::<P>(stored).map(|row| (row.key, row.state)),
         };
-        guarded(|| found.into_iter().take(self.limit).map(state).collect::<Result<_>>().map(Some))
+        let add = move |states: &mut Vec<_>, (key, stored): (RowKey, Bytes)| {
+            guarded(|| state(&key, &stored)).map(|state| states.push(state))
+        };
+        let found = found.into_iter().take(self.limit);
+        Offloader::default().try_fold(found, Vec::new(), add).await.map(Some)
     }
 }

@@ -12,9 +12,10 @@ use std::task::{Context, Poll};
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 
 use super::hub::{Hub, Listener};
+use crate::actor::{Offloader, break_on_error};
 use crate::error::{Error, Result};
 use crate::event::{Event, Selection};
-use crate::raw::{self, Position, Query, Recorded, Span};
+use crate::raw::{self, Position, Query, Recorded, Span, Stored};
 use crate::store::Reader;
 
 /// The next stretch of the log. It never ends inside an append.
@@ -31,8 +32,9 @@ pub struct Batch<E> {
 
 /// Reads batch after batch. History and live events take the same path.
 pub(super) struct Follower<E> {
-    selection: Selection<E>,
+    selection: Arc<Selection<E>>,
     listener: Listener,
+    offloader: Offloader,
     pub position: Position,
     /// The read that is under way, and the head at which it ends.
     reader: Option<(Reader, Position)>,
@@ -41,13 +43,14 @@ pub(super) struct Follower<E> {
     failure: Option<Error>,
 }
 
-impl<E> Follower<E> {
+impl<E: Send + 'static> Follower<E> {
     /// The caller must have checked `selection` against the declared types.
     pub fn new(hub: &Arc<Hub>, selection: Selection<E>, after: Position) -> Self {
         let listener = hub.listen(&selection.query);
         Self {
-            selection,
+            selection: Arc::new(selection),
             listener,
+            offloader: Offloader::default(),
             position: after,
             reader: None,
             is_caught_up: false,
@@ -55,7 +58,7 @@ impl<E> Follower<E> {
         }
     }
 
-    /// The next batch. It is cancel-safe: dropping the future loses no event.
+    /// The next batch. Dropping the future can lose a page, so the follower must be dropped too.
     pub async fn next(&mut self) -> Result<Batch<E>> {
         if let Some(error) = &self.failure {
             return Err(error.clone());
@@ -69,18 +72,20 @@ impl<E> Follower<E> {
         let (reader, head) = self.reader.as_mut().expect("a read is under way");
         let page = reader.next().await?.unwrap_or_default();
 
-        // Nothing below may await, because the page has left the reader and would be lost.
-        let types = &self.listener.hub.log.types;
-        let mut events = Vec::with_capacity(page.len());
+        let types = self.listener.hub.log.types.clone();
+        let selection = self.selection.clone();
+        let events = Vec::with_capacity(page.len());
+        let select = move |events: &mut _, stored: Stored| {
+            let selected = selection.select(&types, &stored, events);
+            break_on_error(selected).map_break(|error| (stored, error))
+        };
+        let (mut events, unreadable) = self.offloader.fold(page, events, select).await?;
         let mut position = reader.scanned();
-        for stored in &page {
-            if let Err(error) = self.selection.select(types, stored, &mut events) {
-                // The batch ends before the append that holds the unreadable event.
-                position = stored.append_start()?.previous().max(self.position);
-                events.retain(|(_, recorded)| recorded.position() <= position);
-                self.failure = Some(error);
-                break;
-            }
+        if let Some((stored, error)) = unreadable {
+            // The batch ends before the append that holds the unreadable event.
+            position = stored.append_start()?.previous().max(self.position);
+            events.retain(|(_, recorded)| recorded.position() <= position);
+            self.failure = Some(error);
         }
         self.position = position;
         self.is_caught_up = position == *head;

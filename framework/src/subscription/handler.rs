@@ -23,6 +23,16 @@ use crate::store::{self, Document, Space, Store};
 const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
 
+tokio::task_local! {
+    /// In a handler's task, the node of the handler's app.
+    static HANDLING_FOR: NodeId;
+}
+
+/// Whether the caller is one of the handlers of the app on this node.
+pub(crate) fn is_in_handler_of(node: NodeId) -> bool {
+    HANDLING_FOR.try_get().is_ok_and(|own| own == node)
+}
+
 /// Receives every event of its types in log order, batch by batch, on one node at a time.
 ///
 /// Register it with [`Builder::handler`](crate::Builder::handler). After an error or a panic it is
@@ -115,8 +125,8 @@ struct HandlerActor<H: Handler> {
 #[async_trait]
 impl<H: Handler> Worker for HandlerActor<H> {
     async fn step(&mut self) {
-        let task =
-            self.task.insert(AbortOnDropHandle::new(tokio::spawn(self.runner.clone().run())));
+        let run = HANDLING_FOR.scope(self.runner.hub.log.node.id, self.runner.clone().run());
+        let task = self.task.insert(AbortOnDropHandle::new(tokio::spawn(run)));
         let _ = task.await;
         self.task = None;
     }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tokio::sync::Notify;
 
-use crate::actor::{ChildSpec, Worker};
+use crate::actor::{ChildSpec, Offloader, Worker};
 use crate::error::Result;
 use crate::log::{Log, Routes, UNTAGGED};
 use crate::raw::{Position, Query, Span, Stored};
@@ -61,7 +61,9 @@ pub(super) struct Listener {
 impl Hub {
     pub fn start(log: Arc<Log>) -> (Arc<Self>, ChildSpec) {
         let hub = Arc::new(Self { log, listeners: Mutex::default(), joined: Notify::new() });
-        (hub.clone(), ChildSpec::worker("the subscription hub", move || hub.clone()))
+        let shared = hub.clone();
+        let make = move || HubActor { hub: shared.clone(), offloader: Offloader::default() };
+        (hub, ChildSpec::worker("the subscription hub", make))
     }
 
     pub(super) fn listen(self: &Arc<Self>, query: &Query) -> Listener {
@@ -78,35 +80,30 @@ impl Hub {
         Listener { hub: self.clone(), index, matched }
     }
 
-    async fn scan(&self, span: Span) -> Result<()> {
-        let mut reader = self.log.reader(&Query::all(), span);
-        while let Some(page) = reader.next().await? {
-            self.wake(&page)?;
-        }
-        Ok(())
-    }
-
-    /// Wakes each listener that an event of the page matches, once.
-    fn wake(&self, page: &[Stored]) -> Result<()> {
-        let listeners = self.listeners.lock();
-        let mut is_woken = vec![false; listeners.all.capacity()];
-        for stored in page {
-            self.log.types.visit(stored, |part| {
-                let mut wake_route = |route| {
-                    for slot in listeners.routes.slots(route) {
-                        let index = slot as usize;
-                        if !is_woken[index] && part.matches(&listeners.all[index].query) {
-                            is_woken[index] = true;
-                            listeners.all[index].matched.notify_one();
-                        }
+    /// Wakes each listener that a record matches, unless `is_woken` has its slot already.
+    ///
+    /// A listener may take over such a slot meanwhile. It needs no wake-up for this record, because
+    /// it has yet to read the log itself.
+    fn wake(&self, stored: &Stored, is_woken: &mut Vec<bool>) -> Result<()> {
+        self.log.types.visit(stored, |part| {
+            // The lock is taken only here, so that nobody waits for it while an upcaster runs.
+            let listeners = self.listeners.lock();
+            if is_woken.len() < listeners.all.capacity() {
+                is_woken.resize(listeners.all.capacity(), false);
+            }
+            let mut wake_route = |route| {
+                for slot in listeners.routes.slots(route) {
+                    let index = slot as usize;
+                    if !is_woken[index] && part.matches(&listeners.all[index].query) {
+                        is_woken[index] = true;
+                        listeners.all[index].matched.notify_one();
                     }
-                };
-                wake_route(UNTAGGED);
-                part.for_each_tag(|tag| wake_route(listeners.routes.of(tag)));
-                Ok(())
-            })?;
-        }
-        Ok(())
+                }
+            };
+            wake_route(UNTAGGED);
+            part.for_each_tag(|tag| wake_route(listeners.routes.of(tag)));
+            Ok(())
+        })
     }
 
     fn wake_all(&self) {
@@ -129,21 +126,38 @@ impl Hub {
     }
 }
 
+struct HubActor {
+    hub: Arc<Hub>,
+    offloader: Offloader,
+}
+
+impl HubActor {
+    async fn scan(&mut self, span: Span) -> Result<()> {
+        let mut reader = self.hub.log.reader(&Query::all(), span);
+        while let Some(page) = reader.next().await? {
+            let hub = self.hub.clone();
+            let wake = move |is_woken: &mut _, stored| hub.wake(&stored, is_woken);
+            self.offloader.try_fold(page, Vec::new(), wake).await?;
+        }
+        Ok(())
+    }
+}
+
 #[async_trait]
-impl Worker for Arc<Hub> {
+impl Worker for HubActor {
     async fn step(&mut self) {
-        let Some(after) = self.scan_start() else {
-            self.joined.notified().await;
+        let Some(after) = self.hub.scan_start() else {
+            self.hub.joined.notified().await;
             return;
         };
-        self.log.beyond(after).await;
-        let until = self.log.store.watch().borrow().position;
+        self.hub.log.beyond(after).await;
+        let until = self.hub.log.store.watch().borrow().position;
         let span = Span { after, until };
         if self.scan(span).await.is_err() {
             // The hub cannot tell whom the error concerns. Each finds out by its own read.
-            self.wake_all();
+            self.hub.wake_all();
         }
-        self.mark_scanned(until);
+        self.hub.mark_scanned(until);
         if span.len() > BUSY_SCAN_EVENTS {
             real_time::sleep(BUSY_PAUSE).await;
         }

@@ -19,7 +19,7 @@ pub use self::group::{GroupControl, GroupStatus, Parked};
 pub use self::handler::HandlerStatus;
 
 pub(crate) use self::group::RegisteredGroup;
-pub(crate) use self::handler::start_handler;
+pub(crate) use self::handler::{is_in_handler_of, start_handler};
 pub(crate) use self::hub::Hub;
 pub(crate) use self::reaction::start_reaction;
 pub(crate) use self::timer::{start_timer, timer_group};

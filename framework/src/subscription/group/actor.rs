@@ -9,10 +9,10 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 
 use super::consumer::{Claimed, Dispatcher};
-use super::intake::Intake;
+use super::intake::{DecodedEvents, GroupEvent, Intake, MEMORY_BYTES};
 use super::window::{self, ItemState, Window};
 use super::{Consumer, Group, Parked, Settlement};
-use crate::actor::{ChildSpec, Worker, check_name};
+use crate::actor::{ChildSpec, Offloader, Worker, check_name};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSet, Selection, canonical};
@@ -57,7 +57,8 @@ impl<E: Event> Group<E> {
             log: log.clone(),
             group: group.clone(),
             clock: clock.clone(),
-            decoded: Default::default(),
+            decoded: DecodedEvents::new(),
+            offloader: Offloader::on_probation(),
             is_behind: false,
             fingerprint,
         };
@@ -71,7 +72,7 @@ impl<E: Event> Group<E> {
 }
 
 impl<E: Event> Intake<E> {
-    async fn prepare(self) -> Result<()> {
+    async fn prepare(mut self) -> Result<()> {
         loop {
             let mut window =
                 Document::<Window>::load(&*self.log.store, Window::key(&self.group.name)).await?;
@@ -170,7 +171,7 @@ impl<E: Event> GroupActor<E> {
         if takes_more {
             window.error = failure.as_ref().map(Error::to_string);
         }
-        self.intake.decoded.retain(|id, _| window.items.contains_key(id));
+        self.intake.decoded.trim(window);
         if document.save(&*log.store, batch).await? {
             let mut deliveries = self.dispatcher.deliveries.lock();
             deliveries.settled.drain(..settled.len());
@@ -305,6 +306,7 @@ impl<E: Event> GroupActor<E> {
                 usize::MAX
             }
         };
+        let mut ready_bytes = self.dispatcher.deliveries.lock().ready_bytes();
         let now = self.intake.clock.system_now();
         let is_due = |state| {
             state == ItemState::Ready || matches!(state, ItemState::Pausing(until) if until <= now)
@@ -316,7 +318,11 @@ impl<E: Event> GroupActor<E> {
         for (id, attempt) in
             due.map(|(id, item)| (*id, item.failures + 1)).take(wanted).collect::<Vec<_>>()
         {
-            let Some((event, recorded)) = self.intake.take(id).await? else {
+            if ready_bytes >= MEMORY_BYTES {
+                break;
+            }
+            let Some(GroupEvent { event, recorded, bytes, .. }) = self.intake.take(id).await?
+            else {
                 window.remove(id);
                 self.dispatcher.for_actor.notify_one();
                 continue;
@@ -325,7 +331,8 @@ impl<E: Event> GroupActor<E> {
                 .items
                 .entry(id)
                 .and_modify(|item| item.state = ItemState::Claimed(self.intake.log.node.id));
-            claimed.push(Claimed { event, recorded, attempt, since: Instant::now() });
+            ready_bytes += bytes;
+            claimed.push(Claimed { event, recorded, bytes, attempt, since: Instant::now() });
         }
         filled
     }
@@ -351,9 +358,12 @@ impl<E: Event> GroupActor<E> {
         let until = |time: Timestamp, now: Timestamp| {
             Duration::try_from(time.duration_since(now)).unwrap_or_default()
         };
+        // Otherwise an event whose pause is over is claimed only when a consumer asks for more.
+        let claims_all_due = !log.store.is_shared()
+            && self.dispatcher.deliveries.lock().ready_bytes() < MEMORY_BYTES;
         let pauses = window.items.iter().filter_map(|(id, item)| match item.state {
             ItemState::Pausing(end)
-                if (end > now || !log.store.is_shared()) && window.is_first(*id, item) =>
+                if (end > now || claims_all_due) && window.is_first(*id, item) =>
             {
                 Some(until(end, now))
             }

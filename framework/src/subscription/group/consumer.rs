@@ -29,6 +29,8 @@ pub(in crate::subscription) enum Settlement {
 pub(super) struct Claimed<E> {
     pub event: E,
     pub recorded: Recorded,
+    /// The size of its record.
+    pub bytes: usize,
     pub attempt: u32,
     pub since: Instant,
 }
@@ -41,6 +43,12 @@ pub(super) struct Deliveries<E> {
     pub settled: Vec<(EventId, Settlement)>,
     pub waiting: usize,
     pub failure: Option<Error>,
+}
+
+impl<E> Deliveries<E> {
+    pub fn ready_bytes(&self) -> usize {
+        self.ready.iter().map(|claimed| claimed.bytes).sum()
+    }
 }
 
 pub(super) struct Dispatcher<E> {
@@ -136,8 +144,9 @@ impl<E> Consumer<E> {
                 if waiting.is_none() {
                     deliveries.waiting += 1;
                     waiting = Some(WaitingConsumer(dispatcher));
-                    dispatcher.for_actor.notify_one();
                 }
+                // Each time, since others may have taken all that the actor had memory for.
+                dispatcher.for_actor.notify_one();
             }
             dispatcher.log.closed.run_until_cancelled(filled).await;
         }

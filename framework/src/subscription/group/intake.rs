@@ -7,14 +7,56 @@ use foldhash::HashMap;
 use jiff::Timestamp;
 
 use super::window::{self, DEPTH, Window};
-use super::{Group, Parked};
+use super::{Due, Group, Parked};
+use crate::actor::{Offloader, break_on_error};
 use crate::clock::Clock;
-use crate::error::{Result, guarded};
-use crate::event::Event;
+use crate::error::{Error, Result, guarded};
+use crate::event::{Event, Types};
 use crate::log::Log;
 use crate::raw::record::{from_bytes, to_bytes};
 use crate::raw::{EventId, Position, Query, Recorded, Span, Stored, Tag, Tags};
 use crate::store::{Range, Space, StateBatch, StateKey};
+
+/// A group keeps decoded events of this many stored bytes ready for its consumers, and as many again
+/// for later. It reads any others from the log a second time.
+pub(super) const MEMORY_BYTES: usize = 8 << 20;
+
+/// One of the group's events.
+pub(super) struct GroupEvent<E> {
+    pub event: E,
+    pub recorded: Recorded,
+    /// The size of its record.
+    pub bytes: usize,
+    /// The tags that order it.
+    keys: Tags,
+    /// When it is due. Only a timer's group asks, and only as it first reads the event.
+    due: Option<Timestamp>,
+}
+
+/// Events that were decoded on their way into the window, and have not been handed out.
+pub(super) struct DecodedEvents<E> {
+    events: HashMap<EventId, GroupEvent<E>>,
+    bytes: usize,
+}
+
+impl<E> DecodedEvents<E> {
+    pub fn new() -> Self {
+        Self { events: HashMap::default(), bytes: 0 }
+    }
+
+    fn keep_if_room(&mut self, event: GroupEvent<E>) {
+        if self.bytes < MEMORY_BYTES {
+            self.bytes += event.bytes;
+            self.events.insert(event.recorded.id(), event);
+        }
+    }
+
+    /// Drops the events that have left the window, and counts the others again.
+    pub fn trim(&mut self, window: &Window) {
+        self.events.retain(|id, _| window.items.contains_key(id));
+        self.bytes = self.events.values().map(|event| event.bytes).sum();
+    }
+}
 
 pub(super) struct Intake<E> {
     pub log: Arc<Log>,
@@ -23,42 +65,86 @@ pub(super) struct Intake<E> {
     /// Stands for what this code makes of stored events.
     pub fingerprint: u128,
     pub clock: Clock,
-    /// Events that were decoded on their way into the window, and have not been handed out.
-    pub decoded: HashMap<EventId, (E, Recorded)>,
+    pub decoded: DecodedEvents<E>,
+    pub offloader: Offloader,
     /// Whether its last read stopped short of the head.
     pub is_behind: bool,
 }
 
-impl<E: Event> Intake<E> {
-    /// The events of a record that are the group's, each with the keys that order it.
-    fn parts(&self, query: &Query, stored: &Stored) -> Result<Vec<(E, Recorded, Tags)>> {
-        let mut parts = Vec::new();
-        self.log.types.visit(stored, |part| {
-            if part.matches(query) {
-                let mut tags = Vec::new();
-                self.group
-                    .order
-                    .inspect(|_| part.for_each_tag(|tag| tags.push(Tag::from_stored(tag))));
-                let mut keys: Tags = tags.into_iter().collect::<Result<_>>()?;
-                keys.retain(|tag| Some(tag.key()) == self.group.order);
-                let recorded = part.recorded()?;
-                parts.extend(part.decode()?.map(|event| (event, recorded, keys)));
+impl<E: Event> Group<E> {
+    /// Adds the group's events of a record that match `query` to `events`.
+    fn decode(
+        &self,
+        types: &Types,
+        query: &Query,
+        due: Option<Due<E>>,
+        stored: &Stored,
+        events: &mut Vec<GroupEvent<E>>,
+    ) -> Result<()> {
+        types.visit(stored, |part| {
+            if !part.matches(query) {
+                return Ok(());
+            }
+            let mut tags = Vec::new();
+            self.order.inspect(|_| part.for_each_tag(|tag| tags.push(Tag::from_stored(tag))));
+            let mut keys: Tags = tags.into_iter().collect::<Result<_>>()?;
+            keys.retain(|tag| Some(tag.key()) == self.order);
+            let recorded = part.recorded()?;
+            if let Some(event) = part.decode()? {
+                let due = due.and_then(|due| due(&event, &recorded));
+                events.push(GroupEvent { event, recorded, bytes: stored.bytes.len(), keys, due });
             }
             Ok(())
-        })?;
-        Ok(parts)
+        })
+    }
+}
+
+impl<E: Event> Intake<E> {
+    /// The group's events in these records, up to a record that cannot be read. With a key, only
+    /// those that have it.
+    async fn decode_until_failure(
+        &mut self,
+        records: Vec<Stored>,
+        key: Option<&Tag>,
+        due: Option<Due<E>>,
+    ) -> Result<(Vec<GroupEvent<E>>, Option<(Position, Error)>)> {
+        let types = self.log.types.clone();
+        let group = self.group.clone();
+        let narrowed = key.map(|key| group.query.clone().tagged(key.clone()));
+        let events = Vec::with_capacity(records.len());
+        let decode = move |events: &mut Vec<_>, stored: Stored| {
+            let first_part = events.len();
+            let query = narrowed.as_ref().unwrap_or(&group.query);
+            break_on_error(group.decode(&types, query, due, &stored, events)).map_break(|error| {
+                // A split event is taken whole or not at all.
+                events.truncate(first_part);
+                (stored.position, error)
+            })
+        };
+        self.offloader.fold(records, events, decode).await
+    }
+
+    async fn decode(
+        &mut self,
+        records: Vec<Stored>,
+        key: Option<&Tag>,
+    ) -> Result<Vec<GroupEvent<E>>> {
+        let (events, failure) = self.decode_until_failure(records, key, None).await?;
+        failure.map_or(Ok(events), |(_, error)| Err(error))
+    }
+
+    async fn events_at(&mut self, position: Position) -> Result<Vec<GroupEvent<E>>> {
+        let stored = self.log.store.record(position).await?;
+        self.decode(vec![stored], None).await
     }
 
     /// An event of the window. `None` if the code no longer makes it of what is stored.
-    pub async fn take(&mut self, id: EventId) -> Result<Option<(E, Recorded)>> {
-        if let Some(decoded) = self.decoded.remove(&id) {
+    pub async fn take(&mut self, id: EventId) -> Result<Option<GroupEvent<E>>> {
+        if let Some(decoded) = self.decoded.events.remove(&id) {
             return Ok(Some(decoded));
         }
-        let parts = self.parts(&self.group.query, &self.log.store.record(id.position()).await?)?;
-        Ok(parts
-            .into_iter()
-            .find(|(_, recorded, _)| recorded.id() == id)
-            .map(|(event, recorded, _)| (event, recorded)))
+        let events = self.events_at(id.position()).await?;
+        Ok(events.into_iter().find(|event| event.recorded.id() == id))
     }
 
     /// Takes one page from the log. At an event that cannot be read, the cursor stays before it.
@@ -72,30 +158,34 @@ impl<E: Event> Intake<E> {
         let span = Span { after: window.cursor, until: head };
         let wanted = if self.group.due.is_some() { usize::MAX } else { room.max(64) };
         let (page, scanned) = self.log.page(&self.group.query, span, wanted).await?;
-        for stored in &page {
+        let mut page = page.into_iter();
+        while page.len() > 0 {
             if room == 0 {
                 return Ok(());
             }
-            window.cursor = stored.position.previous();
-            let mut parts = Vec::new();
-            for (event, recorded, keys) in self.parts(&self.group.query, stored)? {
-                let due =
-                    self.group.due.map(|due| guarded(|| Ok(due(&event, &recorded)))).transpose()?;
-                parts.push((event, recorded, keys, due));
-            }
-            for (event, recorded, keys, due) in parts {
-                let id = recorded.id();
-                match due {
-                    Some(due) => due.into_iter().for_each(|due| self.defer(id, due, window, batch)),
-                    None => {
-                        room = room.saturating_sub(window.admit(id, &keys));
-                        self.decoded.extend(
-                            window.items.contains_key(&id).then_some((id, (event, recorded))),
-                        );
-                    }
+            // No more is decoded than is likely to fit.
+            let records = page.by_ref().take(room).collect();
+            let (events, failure) =
+                self.decode_until_failure(records, None, self.group.due).await?;
+            for event in events {
+                let id = event.recorded.id();
+                if room == 0 && id.position() > window.cursor {
+                    return Ok(());
+                }
+                window.cursor = id.position();
+                if self.group.due.is_some() {
+                    event.due.inspect(|due| self.defer(id, *due, window, batch));
+                    continue;
+                }
+                room = room.saturating_sub(window.admit(id, &event.keys));
+                if window.items.contains_key(&id) {
+                    self.decoded.keep_if_room(event);
                 }
             }
-            window.cursor = stored.position;
+            if let Some((position, error)) = failure {
+                window.cursor = position.previous();
+                return Err(error);
+            }
         }
         window.cursor = scanned;
         self.is_behind = scanned < head;
@@ -121,15 +211,13 @@ impl<E: Event> Intake<E> {
                     .log
                     .page(&query, Span { after: from.previous(), until: window.cursor }, DEPTH)
                     .await?;
-                for stored in &page {
-                    parts.extend(self.parts(&query, stored)?);
-                }
+                parts = self.decode(page, Some(&key)).await?;
                 rest = (scanned < window.cursor).then(|| scanned.next());
             }
             window.lanes.remove(&key);
-            for (event, recorded, keys) in parts {
-                window.refill(&key, recorded.id(), keys);
-                self.decoded.insert(recorded.id(), (event, recorded));
+            for mut event in parts {
+                window.refill(&key, event.recorded.id(), std::mem::take(&mut event.keys));
+                self.decoded.keep_if_room(event);
             }
             window.lanes.entry(key).and_modify(|lane| lane.rest = rest);
         }
@@ -179,13 +267,11 @@ impl<E: Event> Intake<E> {
     }
 
     /// Lists the open events again as this code reads them: an upcaster may now split one.
-    pub async fn relist(&self, window: &mut Window) -> Result<()> {
+    pub async fn relist(&mut self, window: &mut Window) -> Result<()> {
         let before = std::mem::take(&mut window.items);
         window.lanes.values_mut().for_each(|lane| lane.queue.clear());
         for position in before.keys().map(|id| id.position()).collect::<BTreeSet<Position>>() {
-            for (_, recorded, keys) in
-                self.parts(&self.group.query, &self.log.store.record(position).await?)?
-            {
+            for GroupEvent { recorded, keys, .. } in self.events_at(position).await? {
                 window.admit(recorded.id(), &keys);
                 if let (Some(old), Some(item)) =
                     (before.get(&recorded.id()), window.items.get_mut(&recorded.id()))
