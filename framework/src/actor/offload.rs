@@ -6,10 +6,10 @@
 //! there, until they have proved quick again.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::task::{spawn_blocking, yield_now};
-use tokio_util::sync::CancellationToken;
 
 use crate::error::{Result, joined};
 
@@ -81,12 +81,13 @@ impl Offloader {
             self.probation = PROBATION_LOOPS;
         }
 
-        let dropped = CancellationToken::new();
-        let _cancel_on_drop = dropped.clone().drop_guard();
+        // This shows when the future has been dropped. A cancellation token takes a lock to be read.
+        let interest = Arc::new(());
+        let caller = Arc::downgrade(&interest);
         let run_rest = move || {
             let start = Instant::now();
             let flow = items.try_for_each(|item| {
-                if dropped.is_cancelled() {
+                if caller.strong_count() == 0 {
                     return ControlFlow::Break(None);
                 }
                 each(&mut state, item).map_break(Some)
