@@ -88,12 +88,12 @@ async fn a_load_that_falls_megabytes_behind_catches_up_from_the_log() {
     scan().await.unwrap();
     let scans = tokio::spawn(app.model::<Scans>(&A).into_future());
     GATE.reached().await;
-    for _ in 0..6 {
+    for _ in 0..33 {
         scan().await.unwrap();
     }
     app.append([Event::new("Noted", []).tagged(&A)], None).await.unwrap();
     GATE.open();
-    assert_eq!(scans.await.unwrap().unwrap().0, [1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(scans.await.unwrap().unwrap().0, Vec::from_iter(1..=34));
 }
 
 #[tokio::test]

@@ -13,11 +13,15 @@ mod evolution;
 mod format;
 mod group;
 mod idempotency;
+mod key_retention;
 mod layers;
 mod lifecycle;
 mod limits;
+#[cfg(target_os = "linux")]
+mod memory;
 mod needs;
 mod ops;
+mod overload;
 mod panics;
 mod pinned;
 mod projection;

@@ -4,6 +4,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use jiff::Timestamp;
@@ -13,7 +14,7 @@ use super::heartbeat::Heartbeat;
 use super::{App, Monitor, Running, Supervisor};
 use crate::actor::ChildSpec;
 use crate::clock::Clock;
-use crate::decision::{Decider, DecisionHandle, Settings};
+use crate::decision::{Decider, DecisionHandle, KeySweep, Settings};
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSet, Schema, Types};
 use crate::evolution::Catalogue;
@@ -157,6 +158,17 @@ impl Builder {
         self
     }
 
+    /// How long a caller's idempotency key is kept. By default for ever.
+    ///
+    /// A key whose receipt is older than this, in recorded time, is free: a command under it runs
+    /// as a new one. So choose longer than any client goes on repeating, and the same on all nodes.
+    /// It also applies to keys that are already stored, but not to those of reactions and timers.
+    /// Opening fails if it is zero.
+    pub fn key_retention(mut self, retention: Duration) -> Self {
+        self.settings.key_retention = Some(retention);
+        self
+    }
+
     /// Opens the store in a directory or, with the feature `postgres`, at a `postgres://` URL.
     /// Creates it if there is none, and upgrades one that an earlier release has written.
     ///
@@ -184,6 +196,11 @@ impl Builder {
     }
 
     async fn assemble(mut self, store: Arc<dyn Store>) -> Result<App> {
+        let key_retention = self.settings.key_retention;
+        if key_retention == Some(Duration::ZERO) {
+            let message = "a `key_retention` of zero would let every repeat take effect again";
+            return Err(Error::Program(message.into()));
+        }
         let log = Arc::new(Log::open(store, self.schema).await?);
         let database = log.store.clone();
         let server_time = move || database.as_shared()?.server_time();
@@ -192,12 +209,13 @@ impl Builder {
         if clock.injected.is_none() {
             store::check_clock(&*log.store, clock.now()).await?;
         }
-        let (decisions, consistency) = DecisionHandle::new(log.clone(), self.settings);
+        let (decisions, consistency) = DecisionHandle::new(log.clone(), self.settings)?;
         let (hub, hub_spec) = Hub::start(log.clone());
         let specs = [consistency, hub_spec]
             .into_iter()
             .chain(Backfill::spec(&log))
             .chain(Heartbeat::spec(&log))
+            .chain(key_retention.map(|retention| KeySweep::spec(&log, retention)))
             .collect();
         let mut app = Assembly {
             log,

@@ -61,7 +61,8 @@ impl<T> Execute<T> {
 impl<D: Decider + Serialize> Execute<D> {
     /// Makes the command safe to send again.
     ///
-    /// The key belongs to the user, and is stored with a success for ever. A repeat gets the first
+    /// The key belongs to the user, and is stored with a success: for ever, unless the app has a
+    /// [`key_retention`](crate::Builder::key_retention). A repeat gets the first
     /// receipt and writes nothing; another command under the same key gets
     /// [`Error::KeyReused`](crate::Error::KeyReused). A refusal does not use the key up.
     pub fn idempotency_key(self, key: impl AsRef<str>) -> Self {

@@ -6,7 +6,7 @@ use std::future::IntoFuture;
 use futures_util::future::BoxFuture;
 
 use super::App;
-use crate::decision::{Evolve, fold_afresh};
+use crate::decision::Evolve;
 use crate::error::Result;
 use crate::raw::Known;
 
@@ -36,9 +36,11 @@ impl<M: Evolve + Clone> IntoFuture for ModelRead<M> {
     fn into_future(self) -> Self::IntoFuture {
         let Self { app, key, known } = self;
         Box::pin(async move {
-            let log = &app.0.log;
             match known {
-                Some(known) => fold_afresh(log, key, log.resolve(known).await?).await,
+                Some(known) => {
+                    let until = app.0.log.resolve(known).await?;
+                    app.0.decisions.read_model_at(key, until).await
+                }
                 None => app.0.decisions.read_model(key).await,
             }
         })

@@ -73,13 +73,19 @@ impl App {
     }
 
     /// Whether commands can be decided and stored now, for a readiness probe. It takes a turn like
-    /// any decision, writes nothing, and gives up after 5 seconds.
+    /// any decision, stores nothing, and gives up after 5 seconds. If a decider has not returned for
+    /// 2 seconds, the error names it.
     pub async fn health(&self) -> Result<()> {
         let probe = async {
             self.append(Vec::<raw::Event>::new(), None).await?;
             self.0.log.store.probe().await.map_err(ExecuteError::Failed)
         };
-        let Ok(outcome) = real_time::timeout(HEALTH_TIMEOUT, probe).await else {
+        let answer = tokio::select! {
+            biased;
+            error = self.0.decisions.stuck_call() => return Err(error),
+            answer = real_time::timeout(HEALTH_TIMEOUT, probe) => answer,
+        };
+        let Ok(outcome) = answer else {
             let seconds = HEALTH_TIMEOUT.as_secs();
             return Err(Error::store(format!("it has not answered for {seconds} seconds")));
         };

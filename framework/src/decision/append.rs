@@ -98,6 +98,10 @@ impl Fold for LastMatch {
         Ok(self.position == stored.position)
     }
 
+    fn reset(&mut self) {
+        self.position = Position::ZERO;
+    }
+
     fn is_last(&self) -> bool {
         true
     }

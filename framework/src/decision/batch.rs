@@ -3,6 +3,8 @@
 //! Commands run in order, and each sees the events of those before it. A command that fails, is
 //! refused or lacks a model leaves the batch and the tip as they were.
 
+use std::time::Duration;
+
 use bytes::{Bytes, BytesMut};
 use jiff::Timestamp;
 use smallvec::SmallVec;
@@ -52,11 +54,20 @@ pub(crate) struct DecisionBatch<'a> {
     commit: Commit,
     bytes: usize,
     models_used: usize,
+    /// How long its jobs have run. Whoever runs them adds to this.
+    pub time_spent: Duration,
 }
 
 impl<'a> DecisionBatch<'a> {
     pub fn new(types: &'a Types, tip: &'a mut Tip) -> Self {
-        Self { types, tip, commit: Commit::default(), bytes: 0, models_used: 0 }
+        Self {
+            types,
+            tip,
+            commit: Commit::default(),
+            bytes: 0,
+            models_used: 0,
+            time_spent: Duration::ZERO,
+        }
     }
 
     /// Runs a command, and adds its events. `clock` is what the clock says now.

@@ -14,6 +14,7 @@ use slab::Slab;
 use smallvec::{SmallVec, smallvec};
 
 use super::fold::{Fold, FoldKind, KnownSets, ModelKey};
+use super::missed::MissedRecords;
 use super::uncommitted::Uncommitted;
 use crate::error::{Result, drop_guarded, guarded};
 use crate::event::Types;
@@ -27,8 +28,9 @@ const SLOT_BYTES: u64 = 256;
 /// at once, although it is the dearest to load again.
 const LARGEST_SHARE: u64 = 8;
 
-/// A loading model that misses more than this reads the rest from the log instead.
-const MAX_MISSED_BYTES: usize = 4 << 20;
+/// If all loading models together miss more than this, they read it from the log instead. It is well
+/// above the bytes of the commits under way, which a model misses while it waits for those.
+const MAX_MISSED_BYTES: usize = 32 << 20;
 
 /// An often used model survives this many rounds of eviction without a further use. It matters in
 /// the benchmark `aged`, where a few keys are hot and most are used once.
@@ -44,16 +46,6 @@ pub(crate) struct SlotId {
 pub(crate) enum CachedModel {
     Ready(Box<dyn Fold>),
     Loading(Box<MissedRecords>),
-}
-
-/// The records that have matched a model since the point up to which it is being loaded.
-pub(crate) enum MissedRecords {
-    Kept {
-        records: Vec<Stored>,
-        bytes: usize,
-    },
-    /// There were more than [`MAX_MISSED_BYTES`].
-    TooMany,
 }
 
 struct Slot {
@@ -78,6 +70,8 @@ pub(crate) struct Cache {
     budget: u64,
     /// The sum of the slots' weights.
     weight: u64,
+    /// The size of all records that loading models have missed.
+    missed_bytes: usize,
     /// The index of the slot that eviction looked at last.
     clock_hand: usize,
     /// Slots that were removed while their model was loading. The loader cancels those loads.
@@ -97,6 +91,7 @@ impl Cache {
             sets: KnownSets::default(),
             budget,
             weight: 0,
+            missed_bytes: 0,
             clock_hand: 0,
             abandoned_loads: Vec::new(),
         }
@@ -132,11 +127,6 @@ impl Cache {
         self.slots.get_mut(id.index as usize).filter(|slot| slot.serial == id.serial)
     }
 
-    /// A slot's model, unless the slot is gone.
-    pub fn model_mut(&mut self, id: SlotId) -> Option<&mut CachedModel> {
-        self.slot(id).map(|slot| &mut slot.model)
-    }
-
     /// The events that a fold under this key depends on.
     pub fn query_of(&mut self, types: &Types, key: &ModelKey, fold: &dyn Fold) -> Result<Query> {
         fold.query(types, &mut self.sets, &key.tags)
@@ -163,7 +153,8 @@ impl Cache {
         let Some(slot) = self.slots.try_remove(index as usize) else { return };
         self.routes.remove(index, &slot.query);
         self.weight -= slot.weight;
-        if let CachedModel::Loading(_) = slot.model {
+        if let CachedModel::Loading(missed) = &slot.model {
+            self.missed_bytes -= missed.bytes();
             self.abandoned_loads.push(SlotId { index, serial: slot.serial });
         }
         drop_guarded(slot);
@@ -232,7 +223,7 @@ impl Cache {
                 CachedModel::Ready(fold) => {
                     fold.feed(types, &slot.query, stored)?;
                 }
-                CachedModel::Loading(missed) => missed.push(stored),
+                CachedModel::Loading(_) => self.miss(index, stored),
             }
         }
         Ok(())
@@ -305,21 +296,57 @@ impl Cache {
     }
 }
 
-impl CachedModel {
-    /// A model that is being loaded, and has missed these records so far.
-    pub fn loading(records: Vec<Stored>) -> Self {
-        Self::Loading(Box::new(MissedRecords::Kept { records, bytes: 0 }))
+// What loading models miss.
+impl Cache {
+    /// Adds to what a loading model has missed.
+    pub fn add_missed(&mut self, id: SlotId, records: &[Stored]) {
+        if self.slot(id).is_some() {
+            records.iter().for_each(|stored| self.miss(id.index, stored));
+        }
+    }
+
+    fn miss(&mut self, index: u32, stored: &Stored) {
+        if let CachedModel::Loading(missed) = &mut self.slots[index as usize].model {
+            self.missed_bytes += missed.push(stored);
+        }
+        if self.missed_bytes > MAX_MISSED_BYTES {
+            self.drop_all_missed();
+        }
+    }
+
+    /// All loads give up their records, so that a slow one cannot keep the room from the others.
+    #[cold]
+    fn drop_all_missed(&mut self) {
+        for (_, slot) in &mut self.slots {
+            if let CachedModel::Loading(missed) = &mut slot.model
+                && missed.bytes() > 0
+            {
+                **missed = MissedRecords::TooMany;
+            }
+        }
+        self.missed_bytes = 0;
+    }
+
+    /// Takes what a loading model has missed so far. `None` if the slot is gone.
+    pub fn take_missed(&mut self, id: SlotId) -> Option<MissedRecords> {
+        let CachedModel::Loading(missed) = &mut self.slot(id)?.model else { return None };
+        let missed = std::mem::take(&mut **missed);
+        self.missed_bytes -= missed.bytes();
+        Some(missed)
+    }
+
+    /// Ends a load. The model must have been fed all that [`take_missed`](Self::take_missed) gave.
+    pub fn set_ready(&mut self, id: SlotId, fold: Box<dyn Fold>) {
+        if let Some(slot) = self.slot(id) {
+            slot.model = CachedModel::Ready(fold);
+        }
     }
 }
 
-impl MissedRecords {
-    fn push(&mut self, stored: &Stored) {
-        let Self::Kept { records, bytes } = self else { return };
-        records.push(stored.clone());
-        *bytes += stored.bytes.len();
-        if *bytes > MAX_MISSED_BYTES {
-            *self = Self::TooMany;
-        }
+impl CachedModel {
+    /// A model that is being loaded, and has missed nothing so far.
+    pub fn loading() -> Self {
+        Self::Loading(Box::default())
     }
 }
 

@@ -1,10 +1,10 @@
 //! Folds whose type is known only at run time.
 
-use std::any::{Any, TypeId};
+use std::any::{Any, TypeId, type_name};
 use std::collections::hash_map::Entry;
 
 use super::model::{Evolve, Model};
-use crate::error::Result;
+use crate::error::{Result, drop_guarded};
 use crate::event::{EventSet, Key, Types};
 use crate::raw::{Item, Position, Query, Stored, Tags, TypeNames};
 
@@ -44,6 +44,14 @@ pub(crate) trait Fold: Any + Send + Sync {
     /// Applies the events of a record that match. True if there were any.
     fn feed(&mut self, types: &Types, query: &Query, stored: &Stored) -> Result<bool>;
 
+    /// Forgets all that it has been fed.
+    fn reset(&mut self);
+
+    /// What errors and logs call it.
+    fn name(&self) -> &'static str {
+        type_name::<Self>()
+    }
+
     /// Whether only the newest match counts.
     fn is_last(&self) -> bool;
 
@@ -59,6 +67,18 @@ pub(crate) trait Fold: Any + Send + Sync {
     #[cfg(feature = "testing")]
     fn events(&self) -> Option<EventSet> {
         None
+    }
+}
+
+/// Gives a fold, or what holds one, back if all went well. A model that has panicked may do so again
+/// when it is dropped.
+pub(super) fn keep_if<T>(result: Result<()>, fold: T) -> Result<T> {
+    match result {
+        Ok(()) => Ok(fold),
+        Err(error) => {
+            drop_guarded(fold);
+            Err(error)
+        }
     }
 }
 
@@ -91,8 +111,7 @@ impl<M: Evolve> Fold for Folded<M> {
         let mut matched = false;
         types.decode(stored, query, |event, recorded| {
             if M::LAST {
-                self.model = M::default();
-                self.folded_bytes = 0;
+                self.reset();
             }
             self.model.evolve(&self.key, &event, &recorded);
             self.folded_bytes += stored.bytes.len();
@@ -100,6 +119,15 @@ impl<M: Evolve> Fold for Folded<M> {
             Ok(())
         })?;
         Ok(matched)
+    }
+
+    fn reset(&mut self) {
+        self.model = M::default();
+        self.folded_bytes = 0;
+    }
+
+    fn name(&self) -> &'static str {
+        type_name::<M>()
     }
 
     fn is_last(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tracing::field::Empty;
 
 use super::batch::Caller;
@@ -14,12 +14,14 @@ use super::idempotency::IdempotencyKey;
 use super::job::{Job, failure_before_check};
 use super::model::Evolve;
 use super::queue::{JobSender, job_queue};
+use super::replay::{LoadPermits, fold_afresh};
 use super::sequencer::{self, ConsistencyActor, Settings};
 use super::task::{self, Answer, ReadModel, Reply, Task};
+use super::watchdog::Watchdog;
 use crate::actor::ChildSpec;
 use crate::error::{Error, ExecuteError, Result, guarded};
 use crate::log::Log;
-use crate::raw::Origin;
+use crate::raw::{Origin, Position};
 use crate::real_time;
 use crate::store::CommitError;
 use crate::telemetry;
@@ -34,19 +36,30 @@ pub(crate) struct DecisionHandle {
     /// The back-pressure: each job holds a permit from before it is queued until it is answered.
     permits: Arc<Semaphore>,
     max_in_flight: u32,
+    load_permits: Arc<LoadPermits>,
+    watchdog: Arc<Watchdog>,
 }
 
 impl DecisionHandle {
     /// Also returns the actor, for the supervisor to start.
-    pub fn new(log: Arc<Log>, settings: Settings) -> (Self, ChildSpec) {
+    pub fn new(log: Arc<Log>, settings: Settings) -> Result<(Self, ChildSpec)> {
         let (sender, receiver) = job_queue();
         let handle = Self {
             log: log.clone(),
             queue: sender,
             permits: Arc::new(Semaphore::new(settings.max_in_flight as usize)),
             max_in_flight: settings.max_in_flight,
+            load_permits: Arc::new(LoadPermits::new()),
+            watchdog: Arc::new(Watchdog::start()?),
         };
-        (handle, ConsistencyActor { log, settings, queue: Arc::new(receiver) }.into_spec())
+        let actor = ConsistencyActor {
+            log,
+            settings,
+            queue: Arc::new(receiver),
+            load_permits: handle.load_permits.clone(),
+            activity: handle.watchdog.activity.clone(),
+        };
+        Ok((handle, actor.into_spec()))
     }
 
     pub async fn execute<C: Command>(
@@ -104,6 +117,16 @@ impl DecisionHandle {
         result
     }
 
+    /// A model as of a durable position, folded without the cache.
+    pub async fn read_model_at<M: Evolve>(&self, key: M::Key, until: Position) -> Result<M> {
+        fold_afresh(&self.log, &self.load_permits, key, until).await
+    }
+
+    /// Waits until the actor is stuck in users' code, and gives an error that names that code.
+    pub async fn stuck_call(&self) -> Error {
+        self.watchdog.stuck_call().await
+    }
+
     /// Waits for a permit, queues the task, and waits for the reply.
     async fn submit<T: Task>(
         &self,
@@ -115,9 +138,11 @@ impl DecisionHandle {
             return Err(failure_before_check(Error::Closed, key.as_ref()));
         };
         let (call, reply) = task::call(task);
-        self.queue.send(Box::new(Job { call, caller, key, pins: SmallVec::new(), _permit }));
+        let job = Job { call, caller, key, pins: SmallVec::new(), load_permit: None, _permit };
+        self.queue.send(Box::new(job));
+        let mut pending = PendingReply { reply, queue: &self.queue };
         // An actor that fails drops the jobs that it holds, at whatever stage they are.
-        reply.await.map_err(|_| CommitError::Unknown(actor_stopped()))
+        (&mut pending.reply).await.map_err(|_| CommitError::Unknown(actor_stopped()))
     }
 
     /// Waits until every call that came before has been answered, and turns later ones away.
@@ -129,6 +154,22 @@ impl DecisionHandle {
         match drained {
             Ok(_) => Ok(()),
             Err(_) => Err(Error::Stuck(vec![sequencer::NAME.into()])),
+        }
+    }
+}
+
+/// Tells the actor if it is dropped before the reply has come, so that the job can be dropped too.
+struct PendingReply<'a, T: Task> {
+    reply: oneshot::Receiver<Reply<T>>,
+    queue: &'a JobSender,
+}
+
+impl<T: Task> Drop for PendingReply<'_, T> {
+    fn drop(&mut self) {
+        if !self.reply.is_terminated() {
+            // The job must count as abandoned before the actor looks for such jobs.
+            self.reply.close();
+            self.queue.callers_left.send();
         }
     }
 }

@@ -1,14 +1,17 @@
 //! Idempotency keys: stored in the same commit as a success, and looked up inside a turn.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use foldhash::HashMap;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::limit::Limit;
 use crate::raw::record::{from_bytes, to_bytes};
 use crate::raw::{EventId, Head, Origin, Position, Span};
-use crate::store::{Space, StateKey};
+use crate::store::{Range, Space, StateKey};
 
 /// The second byte of a stored key says whose it is. These numbers are stored.
 const ANONYMOUS: u8 = 0;
@@ -42,6 +45,12 @@ impl IdempotencyKey {
         Self { stored_as: owner.bytes(to_bytes(&(cause, number))), command: 0 }
     }
 
+    /// Whether this key is free again at the recorded time `now`, given its first use. The key of a
+    /// reaction or a timer never is, since a parked event can be replayed at any time.
+    pub(super) fn has_expired(&self, first: KeyUse, retention: Duration, now: Timestamp) -> bool {
+        self.stored_as.0[1] != REACTION && first.is_older_than(retention, now)
+    }
+
     /// The success to repeat, given this key's first use.
     pub(super) fn repeat_of(&self, first: KeyUse) -> Result<Success> {
         if first.command == self.command { Ok(first.success) } else { Err(Error::KeyReused) }
@@ -68,6 +77,25 @@ impl Success {
 pub(super) struct KeyUse {
     command: u128,
     success: Success,
+}
+
+impl KeyUse {
+    fn is_older_than(self, retention: Duration, now: Timestamp) -> bool {
+        let age = now.duration_since(self.success.end.time);
+        age.is_positive() && age.unsigned_abs() > retention
+    }
+}
+
+/// Where the keys that can expire are stored: those of callers, with or without a user.
+pub(super) fn expiring_keys() -> Range {
+    let to = Space::Idempotency.key().bytes([REACTION]);
+    Range { to, ..Range::prefix(Space::Idempotency.key()) }
+}
+
+/// Whether one of [`expiring_keys`] with this value has expired. A damaged one has not, and is left
+/// for a look-up to report.
+pub(super) fn has_stored_key_expired(stored: &[u8], retention: Duration, now: Timestamp) -> bool {
+    from_bytes::<KeyUse>(stored).is_ok_and(|first| first.is_older_than(retention, now))
 }
 
 /// Whether the value of a stored key belongs to a success at or before `head`.
@@ -140,6 +168,16 @@ mod tests {
         );
         let reaction = IdempotencyKey::of_reaction("r", Position(300).into(), 5);
         assert_eq!(reaction.stored_as.0, b"\x02\x02\x00\x01r\xac\x02\x00\x05");
+    }
+
+    #[test]
+    fn a_key_of_format_1_expires_by_the_time_of_its_receipt() {
+        let stored = b"\x05\x07\x141970-01-01T00:00:10Z\x02";
+        let has_expired = |second| {
+            let now = Timestamp::from_second(second).unwrap();
+            has_stored_key_expired(stored, Duration::from_secs(5), now)
+        };
+        assert_eq!([0, 15, 16].map(has_expired), [false, false, true]);
     }
 
     #[test]

@@ -16,6 +16,7 @@ use super::batch::{Caller, DecisionBatch};
 use super::cache::SlotId;
 use super::idempotency::{IdempotencyKey, KeyUse, Success, UncommittedKeys};
 use super::query::Attempt;
+use super::replay::LoadPermits;
 use super::task::{Answer, Call};
 use crate::clock::Clock;
 use crate::error::{Error, Result, guarded};
@@ -33,7 +34,9 @@ pub(super) struct Job {
     pub key: Option<IdempotencyKey>,
     /// The models that stay in the cache until this job has run.
     pub pins: SmallVec<[SlotId; 2]>,
-    /// Held until the reply, also if the caller has given up, so that permits bound all jobs.
+    /// The permit of the load that this job has waited for, if that has brought a large model.
+    pub load_permit: Option<OwnedSemaphorePermit>,
+    /// Held for as long as the job exists, also if the caller has gone, so that permits bound all jobs.
     pub _permit: OwnedSemaphorePermit,
 }
 
@@ -47,6 +50,11 @@ pub(super) fn failure_before_check(error: Error, key: Option<&IdempotencyKey>) -
 }
 
 impl Job {
+    /// Whether its caller has stopped waiting. Such a job need not run.
+    pub fn is_abandoned(&self) -> bool {
+        self.call.is_abandoned()
+    }
+
     pub fn reply(self, answer: Answer) {
         self.call.reply(answer);
     }
@@ -98,21 +106,33 @@ impl CheckedJob {
         batch: &mut DecisionBatch<'_>,
         keys: &mut UncommittedKeys,
         clock: &Clock,
+        key_retention: Option<Duration>,
         log: &Log,
     ) -> Result<Attempt<Outcome>> {
         let Job { call, caller, key, .. } = &mut *self.job;
+        let now = guarded(|| Ok(clock.now()));
+        // Without a time no key counts as expired, so that a repeat is never told of a failure.
+        let has_expired = |key: &IdempotencyKey, first| match (key_retention, &now) {
+            (Some(retention), Ok(now)) => {
+                key.has_expired(first, retention, batch.tip.head.next_time(*now))
+            }
+            _ => false,
+        };
+        // An uncommitted use comes first, since it may have replaced a stored one that has expired.
         if let Some(key) = key
-            && let Some(first) = self.stored_use.or_else(|| keys.get(key))
+            && let Some(first) = keys.get(key).or(self.stored_use)
+            && !has_expired(key, first)
         {
             return Ok(Attempt::Done(Outcome::Repeat(key.repeat_of(first)?)));
         }
 
         let _entered = caller.span.enter();
-        let now = guarded(|| Ok(clock.now()))?;
+        let now = now?;
         let earlier_records = batch.records().len();
         let start = Instant::now();
         let attempt = call.run(batch, caller, now);
         let elapsed = start.elapsed();
+        batch.time_spent += elapsed;
         if elapsed > SLOW_DECISION {
             tracing::warn!(
                 decider = call.name(),
@@ -153,13 +173,18 @@ pub(super) struct DecidedJob {
 
 impl DecidedJob {
     /// Answers the caller, now that the batch's commit has ended.
-    pub fn reply(self, commit: &Result<(), CommitError>, log: &Arc<Log>) {
+    pub fn reply(
+        self,
+        commit: &Result<(), CommitError>,
+        log: &Arc<Log>,
+        permits: &Arc<LoadPermits>,
+    ) {
         let failure = match (self.outcome, commit.clone()) {
             (Outcome::Wrote | Outcome::WroteNothing, Ok(())) => {
                 return self.job.reply(Answer::Durable);
             }
             (Outcome::Repeat(first), Ok(())) => {
-                tokio::spawn(reply_to_repeat(self.job, first, log.clone()));
+                tokio::spawn(reply_to_repeat(self.job, first, log.clone(), permits.clone()));
                 return;
             }
             (Outcome::Failed(error), _) => CommitError::NotWritten(error),
@@ -174,7 +199,9 @@ impl DecidedJob {
 }
 
 /// The job keeps its permit during the read, so a shutdown cannot close the store under it.
-async fn reply_to_repeat(job: Box<Job>, first: Success, log: Arc<Log>) {
+async fn reply_to_repeat(job: Box<Job>, first: Success, log: Arc<Log>, permits: Arc<LoadPermits>) {
+    // The read counts as a load, so that many repeats at once have a bound in memory too.
+    let _permit = permits.short().await;
     job.reply(match records_of(first, &log).await {
         Ok(records) => Answer::Repeat(first, records),
         // The first use did write, so this must not say that nothing was.

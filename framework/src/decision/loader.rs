@@ -12,26 +12,38 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use ractor::ActorRef;
 use slab::Slab;
 use smallvec::SmallVec;
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::Tip;
-use super::cache::{CachedModel, MissedRecords, SlotId};
-use super::fold::{Fold, ModelKey};
+use super::cache::{CachedModel, SlotId};
+use super::fold::{Fold, FoldKind, ModelKey, keep_if};
 use super::job::Job;
 use super::message::Message;
+use super::missed::MissedRecords;
 use super::query::MissingModels;
-use super::replay::replay;
+use super::replay::{LoadPermits, Loaded, Replay};
 use super::task::Answer;
+use super::time_slice::TimeSlice;
+use super::watchdog::Activity;
 use crate::error::{Error, Result, drop_guarded, guarded_async};
 use crate::log::Log;
-use crate::raw::{Head, Position, Query, Span};
+use crate::raw::{Head, Position, Query, Span, Stored};
 use crate::store::CommitError;
+
+/// How many loads go on although all their callers have gone. Otherwise a model that takes longer to
+/// load than its callers wait would never be ready. They leave most permits of long loads to others.
+const MAX_ORPHAN_LOADS: usize = 4;
+
+/// How long the actor feeds a loaded model what it has missed, while all decisions wait. With less,
+/// the model of a busy tag needs more further loads to catch up.
+const INSTALL_TIME: Duration = Duration::from_millis(20);
 
 /// The slots whose loads a job has to wait for.
 pub(super) type PendingLoads = SmallVec<[SlotId; 2]>;
@@ -40,6 +52,8 @@ pub(super) struct Loader {
     log: Arc<Log>,
     durable_head: watch::Receiver<Head>,
     actor: ActorRef<Message>,
+    pub permits: Arc<LoadPermits>,
+    activity: Arc<Activity>,
     loads: HashMap<SlotId, Load>,
     waiting: Slab<WaitingJob>,
     /// How many models were not in the cache, since this was last taken.
@@ -52,7 +66,19 @@ struct Load {
     until: Position,
     /// Indexes into [`Loader::waiting`].
     waiters: SmallVec<[usize; 2]>,
-    _task: AbortOnDropHandle<()>,
+    /// Whether a later job could use its model. An append's condition serves only that append.
+    is_reusable: bool,
+    /// Whether it has pinned its slot itself, to go on after its callers had gone.
+    has_own_pin: bool,
+    task: AbortOnDropHandle<()>,
+}
+
+/// What has become of a model that its task has handed in.
+enum Installed {
+    /// The load has ended. If its model is large, this is its permit.
+    Ended(Option<OwnedSemaphorePermit>),
+    /// The model has missed too much, and the load goes on.
+    Behind,
 }
 
 struct WaitingJob {
@@ -63,11 +89,18 @@ struct WaitingJob {
 }
 
 impl Loader {
-    pub fn new(log: Arc<Log>, actor: ActorRef<Message>) -> Self {
+    pub fn new(
+        log: Arc<Log>,
+        actor: ActorRef<Message>,
+        permits: Arc<LoadPermits>,
+        activity: Arc<Activity>,
+    ) -> Self {
         Self {
             durable_head: log.store.watch(),
             log,
             actor,
+            permits,
+            activity,
             loads: HashMap::default(),
             waiting: Slab::new(),
             misses: 0,
@@ -94,6 +127,8 @@ impl Loader {
         job: &mut Job,
         missing: MissingModels,
     ) -> Result<PendingLoads> {
+        // A job that waited with a load's permit could keep it from the very loads that it needs.
+        job.load_permit = None;
         let earlier_pins = std::mem::take(&mut job.pins);
         let pending = self.pin_or_load(tip, job, missing);
         // Only now, so that a model which the job still needs is never without a pin.
@@ -135,27 +170,41 @@ impl Loader {
         if missed.is_empty() && self.log.surely_lacks(&query, span) {
             return Ok(tip.cache.insert(key, query, CachedModel::Ready(fold)));
         }
-        let id = tip.cache.insert(key, query.clone(), CachedModel::loading(missed));
-        let load = self.spawn_load(id, query, span, fold);
+        let id = tip.cache.insert(key, query.clone(), CachedModel::loading());
+        tip.cache.add_missed(id, &missed);
+        let load = Load {
+            task: self.spawn_load(id, query.clone(), span, fold),
+            query,
+            until: span.until,
+            waiters: SmallVec::new(),
+            is_reusable: matches!(key.kind, FoldKind::Model(_)),
+            has_own_pin: false,
+        };
         self.loads.insert(id, load);
         Ok(id)
     }
 
-    fn spawn_load(&self, id: SlotId, query: Query, span: Span, mut fold: Box<dyn Fold>) -> Load {
+    /// Starts a task that feeds `fold` a span, once that is durable.
+    fn spawn_load(
+        &self,
+        id: SlotId,
+        query: Query,
+        span: Span,
+        fold: Box<dyn Fold>,
+    ) -> AbortOnDropHandle<()> {
         let log = self.log.clone();
+        let permits = self.permits.clone();
         let actor = self.actor.clone();
-        let tasks_query = query.clone();
-        let task = tokio::spawn(async move {
-            let result = guarded_async(replay(&log, &tasks_query, span, &mut *fold)).await;
+        let is_durable = span.until <= self.durable_head.borrow().position;
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            if !is_durable {
+                // If that commit fails, the actor cancels all loads.
+                log.beyond(span.until.previous()).await;
+            }
+            let loaded = guarded_async(Replay::new(log, query, span, fold).load(&permits)).await;
             // If the actor has failed, the jobs that waited are gone with it.
-            let _ = actor.cast(Message::ModelLoaded(id, keep_if(result, fold)));
-        });
-        Load {
-            query,
-            until: span.until,
-            waiters: SmallVec::new(),
-            _task: AbortOnDropHandle::new(task),
-        }
+            let _ = actor.cast(Message::ModelLoaded(id, loaded));
+        }))
     }
 
     /// Keeps a job until these loads have ended.
@@ -172,22 +221,49 @@ impl Loader {
         &mut self,
         tip: &mut Tip,
         id: SlotId,
-        loaded: Result<Box<dyn Fold>>,
+        loaded: Result<Loaded>,
         ready: &mut VecDeque<Box<Job>>,
     ) {
-        let Some(load) = self.loads.remove(&id) else { return drop_guarded(loaded) };
-        let failure = match loaded.and_then(|fold| self.install(tip, id, &load, fold)) {
-            Ok(Some(next)) => {
-                self.loads.insert(id, Load { waiters: load.waiters, ..next });
+        let Some(mut load) = self.loads.remove(&id) else { return drop_guarded(loaded) };
+        let installed = loaded.and_then(|loaded| self.install(tip, id, &mut load, loaded));
+        let ending = match installed {
+            Ok(Installed::Behind) => {
+                self.loads.insert(id, load);
                 return;
             }
-            Ok(None) => None,
+            Ok(Installed::Ended(permit)) => Ok(permit),
             Err(error) => {
                 tip.cache.remove(id);
-                Some(error)
+                Err(error)
             }
         };
-        self.wake(tip, &load, failure, ready);
+        if load.has_own_pin {
+            tip.cache.unpin(id);
+        }
+        self.wake(tip, &load, ending, ready);
+    }
+
+    /// Drops the waiting jobs whose callers have gone, which frees their permits. A few of the loads
+    /// that nobody waits for any more go on. The others lose their last pin, and so their slots.
+    pub fn drop_abandoned_jobs(&mut self, tip: &mut Tip) {
+        let abandoned = self.waiting.iter().filter(|(_, waiting)| waiting.job.is_abandoned());
+        let abandoned: Vec<_> = abandoned.map(|(waiter, _)| waiter).collect();
+        if abandoned.is_empty() {
+            return;
+        }
+        let jobs: Vec<_> =
+            abandoned.iter().map(|waiter| self.waiting.remove(*waiter).job).collect();
+        let mut orphans = self.loads.values().filter(|load| load.has_own_pin).count();
+        for (id, load) in &mut self.loads {
+            load.waiters.retain(|waiter| self.waiting.contains(*waiter));
+            let is_new_orphan = load.waiters.is_empty() && !load.has_own_pin;
+            if is_new_orphan && load.is_reusable && orphans < MAX_ORPHAN_LOADS {
+                tip.cache.pin(*id);
+                load.has_own_pin = true;
+                orphans += 1;
+            }
+        }
+        jobs.into_iter().for_each(|job| discard(tip, job));
     }
 
     /// Cancels the loads whose slots have left the cache. Jobs that still wait for one go to `ready`,
@@ -195,64 +271,88 @@ impl Loader {
     pub fn cancel_abandoned(&mut self, tip: &mut Tip, ready: &mut VecDeque<Box<Job>>) {
         while let Some(id) = tip.cache.abandoned_loads.pop() {
             if let Some(load) = self.loads.remove(&id) {
-                self.wake(tip, &load, None, ready);
+                self.wake(tip, &load, Ok(None), ready);
             }
         }
     }
 
-    /// Tells a load's waiters that it has ended.
+    /// Tells a load's waiters that it has ended. The first that can run gets the load's permit.
     fn wake(
         &mut self,
         tip: &mut Tip,
         load: &Load,
-        failure: Option<Error>,
+        mut ending: Result<Option<OwnedSemaphorePermit>>,
         ready: &mut VecDeque<Box<Job>>,
     ) {
         for &waiter in &load.waiters {
             let waiting = &mut self.waiting[waiter];
             waiting.pending_loads -= 1;
             if waiting.failure.is_none() {
-                waiting.failure.clone_from(&failure);
+                waiting.failure = ending.as_ref().err().cloned();
             }
-            if waiting.pending_loads == 0 {
-                match self.waiting.remove(waiter) {
-                    WaitingJob { job, failure: None, .. } => ready.push_back(job),
-                    WaitingJob { job, failure: Some(error), .. } => fail(tip, job, error),
+            if waiting.pending_loads > 0 {
+                continue;
+            }
+            match self.waiting.remove(waiter) {
+                WaitingJob { mut job, failure: None, .. } => {
+                    job.load_permit = ending.as_mut().ok().and_then(Option::take);
+                    ready.push_back(job);
                 }
+                WaitingJob { job, failure: Some(error), .. } => fail(tip, job, error),
             }
         }
     }
 
-    /// Feeds a loaded model what it has missed, and makes it ready. If it has missed too much,
-    /// this returns a further load instead.
+    /// Feeds a loaded model what it has missed, and makes it ready. If that is too much for the
+    /// actor, the load goes on up to the tip instead.
     fn install(
         &self,
         tip: &mut Tip,
         id: SlotId,
-        load: &Load,
-        mut fold: Box<dyn Fold>,
-    ) -> Result<Option<Load>> {
-        let Some(CachedModel::Loading(missed)) = tip.cache.model_mut(id) else {
+        load: &mut Load,
+        Loaded { mut fold, permit }: Loaded,
+    ) -> Result<Installed> {
+        let Some(missed) = tip.cache.take_missed(id) else {
             // The slot is gone. The waiters will find the model missing, and ask again.
             drop_guarded(fold);
-            return Ok(None);
+            return Ok(Installed::Ended(None));
         };
-        let (model, next_load) = match &**missed {
-            MissedRecords::Kept { records, .. } => {
-                let feed = |stored| fold.feed(&self.log.types, &load.query, stored).map(drop);
-                let fed = records.iter().try_for_each(feed);
-                (CachedModel::Ready(keep_if(fed, fold)?), None)
-            }
-            MissedRecords::TooMany => {
-                let span = Span { after: load.until, until: self.mark_durable(tip) };
-                let model = CachedModel::loading(tip.cache.uncommitted(&load.query));
-                (model, Some(self.spawn_load(id, load.query.clone(), span, fold)))
-            }
-        };
-        if let Some(slot) = tip.cache.model_mut(id) {
-            *slot = model;
+        let mut fed_until = load.until;
+        if let MissedRecords::Kept(records) = missed {
+            let mut rest = records.iter();
+            let result = self.feed_missed(&mut *fold, &load.query, &mut rest);
+            fold = keep_if(result, fold)?;
+            let Some(next) = rest.next() else {
+                tip.cache.set_ready(id, fold);
+                return Ok(Installed::Ended(permit));
+            };
+            fed_until = next.position.previous();
         }
-        Ok(next_load)
+        load.until = tip.head.position;
+        let span = Span { after: fed_until.max(fold.after()), until: load.until };
+        load.task = self.spawn_load(id, load.query.clone(), span, fold);
+        Ok(Installed::Behind)
+    }
+
+    /// Feeds as many records as fit in [`INSTALL_TIME`].
+    fn feed_missed(
+        &self,
+        fold: &mut dyn Fold,
+        query: &Query,
+        records: &mut std::slice::Iter<'_, Stored>,
+    ) -> Result<()> {
+        if records.as_slice().is_empty() {
+            return Ok(());
+        }
+        let _watched = self.activity.begin(fold.name());
+        let mut slice = TimeSlice::start(INSTALL_TIME);
+        for stored in records {
+            fold.feed(&self.log.types, query, stored)?;
+            if slice.is_over() {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Cancels all loads, and gives back the jobs that waited for them.
@@ -262,20 +362,16 @@ impl Loader {
     }
 }
 
-/// Gives a model back if all went well. One that has panicked may do so again when it is dropped.
-fn keep_if(result: Result<()>, fold: Box<dyn Fold>) -> Result<Box<dyn Fold>> {
-    match result {
-        Ok(()) => Ok(fold),
-        Err(error) => {
-            drop_guarded(fold);
-            Err(error)
-        }
-    }
-}
-
 /// Lets go of a job's models.
 pub(super) fn unpin(tip: &mut Tip, job: &mut Job) {
+    job.load_permit = None;
     job.pins.drain(..).for_each(|id| tip.cache.unpin(id));
+}
+
+/// Drops a job whose caller has gone, without running it.
+pub(super) fn discard(tip: &mut Tip, mut job: Box<Job>) {
+    unpin(tip, &mut job);
+    drop_guarded(job);
 }
 
 /// Answers a job that cannot get its models. It is no repeat: a job with a key asks for models only

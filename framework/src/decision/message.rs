@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::cache::SlotId;
-use super::fold::Fold;
 use super::idempotency::BatchNumber;
+use super::replay::Loaded;
 use crate::error::Result;
 
 /// Losing one of these with a failed actor loses no work: jobs wait in the queue, and the next actor
@@ -13,8 +13,10 @@ use crate::error::Result;
 pub(super) enum Message {
     /// There are jobs to run. From callers, and from the actor itself while it has more.
     JobsReady,
+    /// Some callers have stopped waiting for their jobs. From those callers.
+    CallersLeft,
     /// A load has ended. From the task that ran it.
-    ModelLoaded(SlotId, Result<Box<dyn Fold>>),
+    ModelLoaded(SlotId, Result<Loaded>),
     /// A batch and all before it are durable. From the task that waited for its commit.
     Committed(BatchNumber),
     /// A commit has failed. From the same task.
@@ -27,6 +29,7 @@ impl fmt::Debug for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::JobsReady => "JobsReady",
+            Self::CallersLeft => "CallersLeft",
             Self::ModelLoaded(..) => "ModelLoaded",
             Self::Committed(_) => "Committed",
             Self::CommitFailed => "CommitFailed",

@@ -11,7 +11,11 @@
 //! | `job` | The stages of a job, each a type: queued, checked for its key, decided |
 //! | `batch` | Decides and encodes, with no I/O. The test kit's `Scenario` runs the same code |
 //! | `loader` | Loads missing models off the actor, and keeps the jobs that wait for them |
+//! | `replay` | Folds one model from the log, within the bounds that all loads share |
 //! | `cache` | Finds models, keeps them current, and evicts them |
+//!
+//! Beside that path, `watchdog` notices a decider that does not return, and `key_sweep` removes
+//! expired idempotency keys.
 //!
 //! # Invariants
 //!
@@ -32,15 +36,19 @@ mod fold;
 mod handle;
 mod idempotency;
 mod job;
+mod key_sweep;
 mod loader;
 mod message;
+mod missed;
 mod model;
 mod query;
 mod queue;
 mod replay;
 mod sequencer;
 mod task;
+mod time_slice;
 mod uncommitted;
+mod watchdog;
 
 pub use self::append::Append;
 pub use self::decider::{Context, Decider, Receipt};
@@ -54,7 +62,7 @@ pub(crate) use self::cache::{Cache, CachedModel};
 pub(crate) use self::command::Command;
 pub(crate) use self::handle::DecisionHandle;
 pub(crate) use self::idempotency::{IdempotencyKey, is_key_used_by};
+pub(crate) use self::key_sweep::KeySweep;
 #[cfg(feature = "testing")]
 pub(crate) use self::query::{Attempt, MissingModels};
-pub(crate) use self::replay::fold_afresh;
 pub(crate) use self::sequencer::Settings;

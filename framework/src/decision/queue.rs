@@ -17,14 +17,17 @@ use crate::error::Error;
 pub(super) fn job_queue() -> (JobSender, JobReceiver) {
     let (sender, receiver) = mpsc::unbounded_channel();
     let wake_up = Arc::new(WakeUp::new(|| Message::JobsReady));
-    let sender = JobSender { jobs: sender, wake_up: wake_up.clone() };
-    (sender, JobReceiver { jobs: Mutex::new(receiver), wake_up })
+    let callers_left = Arc::new(WakeUp::new(|| Message::CallersLeft));
+    let sender =
+        JobSender { jobs: sender, wake_up: wake_up.clone(), callers_left: callers_left.clone() };
+    (sender, JobReceiver { jobs: Mutex::new(receiver), wake_up, callers_left })
 }
 
 #[derive(Clone)]
 pub(super) struct JobSender {
     jobs: mpsc::UnboundedSender<Box<Job>>,
     wake_up: Arc<WakeUp<Message>>,
+    pub callers_left: Arc<WakeUp<Message>>,
 }
 
 impl JobSender {
@@ -40,6 +43,7 @@ impl JobSender {
 pub(super) struct JobReceiver {
     jobs: Mutex<mpsc::UnboundedReceiver<Box<Job>>>,
     pub wake_up: Arc<WakeUp<Message>>,
+    pub callers_left: Arc<WakeUp<Message>>,
 }
 
 impl JobReceiver {

@@ -5,22 +5,26 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use ractor::{Actor, ActorRef};
-use tokio::sync::watch;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::{DecisionBatch, Tip};
 use super::cache::Cache;
 use super::catch_up;
-use super::idempotency::UncommittedKeys;
+use super::idempotency::{BatchNumber, UncommittedKeys};
 use super::job::{CheckedJob, DecidedJob, Job, Outcome};
 use super::loader::{self, Loader};
 use super::message::Message;
 use super::query::{Attempt, Models};
 use super::queue::JobReceiver;
+use super::replay::LoadPermits;
+use super::time_slice::TimeSlice;
+use super::watchdog::Activity;
 use crate::actor::{ChildContext, ChildSpec, Handled, WakeUp};
 use crate::clock::Clock;
 use crate::error::{Error, Result, drop_guarded};
@@ -38,6 +42,18 @@ const BATCH_JOBS: usize = 256;
 /// A batch also ends once its records have this size, as in the benchmark `bulk`.
 const BATCH_BYTES: usize = 4 << 20;
 
+/// A batch also ends once its jobs have run for this long. Its callers and other nodes wait for it,
+/// and PostgreSQL ends a turn that is silent for 5 seconds. A full batch of ordinary decisions takes
+/// about a millisecond.
+const BATCH_TIME: Duration = Duration::from_millis(20);
+
+/// A busy actor lets the other tasks of its thread run this often, between two messages.
+const YIELD_PERIOD: Duration = Duration::from_millis(5);
+
+/// The actor waits while the commits under way have this many bytes. Four full batches keep a disk
+/// busy, and more would only pile up in memory.
+const MAX_COMMITTING_BYTES: usize = 4 * BATCH_BYTES;
+
 /// An idle node catches up whenever the log has grown by this many events, so that its next turn
 /// is a short one. So few events can be read from memory, without asking the database.
 const IDLE_CATCH_UP_EVENTS: u64 = 1024;
@@ -53,6 +69,8 @@ pub(crate) struct Settings {
     pub clock: Clock,
     pub cache_bytes: u64,
     pub max_in_flight: u32,
+    /// `None` keeps idempotency keys for ever.
+    pub key_retention: Option<Duration>,
 }
 
 impl Default for Settings {
@@ -61,6 +79,7 @@ impl Default for Settings {
             clock: Clock::default(),
             cache_bytes: DEFAULT_CACHE_BYTES,
             max_in_flight: DEFAULT_MAX_IN_FLIGHT,
+            key_retention: None,
         }
     }
 }
@@ -79,6 +98,10 @@ pub(super) struct Sequencer {
     ready: VecDeque<Box<Job>>,
     loader: Loader,
     keys: UncommittedKeys,
+    /// A permit for each of [`MAX_COMMITTING_BYTES`].
+    commit_room: Arc<Semaphore>,
+    activity: Arc<Activity>,
+    last_yield: Instant,
     /// Whether the last batch had several jobs, or overlapped with the one before.
     has_concurrent_callers: bool,
     has_requeued_wake_up: bool,
@@ -91,6 +114,13 @@ impl Sequencer {
             Message::JobsReady if self.lets_loads_go_first() => Ok(()),
             Message::JobsReady => self.run_batch().await,
             Message::LogGrew => self.catch_up_while_idle().await,
+            Message::CallersLeft => {
+                self.queue.callers_left.acknowledge();
+                if let Some(tip) = &mut self.tip {
+                    self.loader.drop_abandoned_jobs(tip);
+                }
+                Ok(())
+            }
             Message::ModelLoaded(slot, loaded) => {
                 match &mut self.tip {
                     Some(tip) => self.loader.finish_load(tip, slot, loaded, &mut self.ready),
@@ -99,7 +129,7 @@ impl Sequencer {
                 Ok(())
             }
             Message::Committed(batch) => {
-                self.keys.mark_durable(batch);
+                self.mark_durable(batch);
                 Ok(())
             }
             Message::CommitFailed => {
@@ -115,6 +145,10 @@ impl Sequencer {
         }
         if !self.ready.is_empty() {
             self.queue.wake_up.send();
+        }
+        if self.last_yield.elapsed() > YIELD_PERIOD {
+            tokio::task::yield_now().await;
+            self.last_yield = Instant::now();
         }
     }
 
@@ -148,7 +182,7 @@ impl Sequencer {
         self.queue.fill(&mut self.ready, BATCH_JOBS);
 
         // Catch up with what other nodes have appended, and with the keys that they have used.
-        catch_up::in_turn(&self.log, &mut tip, &mut *turn).await?;
+        catch_up::in_turn(&self.log, &self.activity, &mut tip, &mut *turn).await?;
         let jobs = CheckedJob::take(&mut self.ready, BATCH_JOBS, &mut *turn).await?;
 
         // Decide.
@@ -156,10 +190,11 @@ impl Sequencer {
         self.tip = Some(tip);
 
         // Commit. This may return before the sync, so that the next batch overlaps with it.
+        let room = self.wait_for_room(&commit).await;
         let durable = turn.commit(commit).await;
 
         // Reply, once the commit has ended.
-        self.reply_when(durable, decided);
+        self.reply_when(durable, decided, room);
         Ok(())
     }
 
@@ -185,7 +220,7 @@ impl Sequencer {
             None => self.read_tip().await?,
         };
         let durable = *self.durable_head.borrow();
-        catch_up::from_memory(&self.log, &mut tip, durable);
+        catch_up::from_memory(&self.log, &self.activity, &mut tip, durable);
         Ok(tip)
     }
 
@@ -204,8 +239,15 @@ impl Sequencer {
     /// Hands the loader those jobs at the front that lack models, so that no turn is taken only to
     /// find them missing. A job with a key stays: it may be a repeat, which needs no models.
     fn start_loads(&mut self, tip: &mut Tip) {
+        let mut slice = TimeSlice::start(BATCH_TIME);
         while let Some(mut job) = self.ready.pop_front_if(|job| job.key.is_none()) {
+            if job.is_abandoned() {
+                loader::discard(tip, job);
+                continue;
+            }
+            let watched = self.activity.begin(job.call.name());
             let attempt = Models::attempt(&tip.cache, |models| job.call.ask(models));
+            drop(watched);
             let Ok(Attempt::Missing(missing)) = attempt else {
                 // It can run, or it fails and will do so again in the batch.
                 return self.ready.push_front(job);
@@ -215,37 +257,47 @@ impl Sequencer {
                 Ok(pending) => self.loader.wait(job, pending),
                 Err(error) => loader::fail(tip, job, error),
             }
+            if slice.is_over() {
+                return;
+            }
         }
     }
 
-    /// Runs jobs in order, until they or the batch's room run out.
+    /// Runs jobs in order, until they, or the batch's room or time, run out.
     fn decide(
         &mut self,
         tip: &mut Tip,
         mut jobs: VecDeque<CheckedJob>,
     ) -> (Commit, Vec<DecidedJob>) {
-        // Every batch must do this, or the cache would keep all records as uncommitted.
         let durable = self.loader.mark_durable(tip);
         self.has_concurrent_callers = jobs.len() > 1 || durable < tip.head.position;
 
         let mut batch = DecisionBatch::new(&self.log.types, tip);
         let mut decided = Vec::with_capacity(jobs.len());
         while batch.bytes() < BATCH_BYTES
+            && batch.time_spent < BATCH_TIME
             && let Some(mut checked) = jobs.pop_front()
         {
-            let outcome =
-                match checked.run(&mut batch, &mut self.keys, &self.settings.clock, &self.log) {
-                    Ok(Attempt::Done(outcome)) => outcome,
-                    Err(error) => Outcome::Failed(error),
-                    Ok(Attempt::Missing(missing)) => {
-                        match self.loader.request(batch.tip, &mut checked.job, missing) {
-                            Ok(pending) if pending.is_empty() => jobs.push_front(checked),
-                            Ok(pending) => self.loader.wait(checked.job, pending),
-                            Err(error) => loader::fail(batch.tip, checked.job, error),
-                        }
-                        continue;
+            if checked.job.is_abandoned() {
+                loader::discard(batch.tip, checked.job);
+                continue;
+            }
+            let Settings { clock, key_retention, .. } = &self.settings;
+            let watched = self.activity.begin(checked.job.call.name());
+            let attempt = checked.run(&mut batch, &mut self.keys, clock, *key_retention, &self.log);
+            drop(watched);
+            let outcome = match attempt {
+                Ok(Attempt::Done(outcome)) => outcome,
+                Err(error) => Outcome::Failed(error),
+                Ok(Attempt::Missing(missing)) => {
+                    match self.loader.request(batch.tip, &mut checked.job, missing) {
+                        Ok(pending) if pending.is_empty() => jobs.push_front(checked),
+                        Ok(pending) => self.loader.wait(checked.job, pending),
+                        Err(error) => loader::fail(batch.tip, checked.job, error),
                     }
-                };
+                    continue;
+                }
+            };
             loader::unpin(batch.tip, &mut checked.job);
             decided.push(DecidedJob { job: checked.job, outcome });
         }
@@ -260,17 +312,31 @@ impl Sequencer {
         (Commit { callers: decided.len(), ..batch.into_commit() }, decided)
     }
 
+    /// Waits until a commit fits beside those under way. One that is too large waits to be alone.
+    async fn wait_for_room(&mut self, commit: &Commit) -> OwnedSemaphorePermit {
+        let bytes: usize = commit.records.iter().map(|stored| stored.bytes.len()).sum();
+        let permits = bytes.min(MAX_COMMITTING_BYTES) as u32;
+        self.commit_room.clone().acquire_many_owned(permits).await.expect("it is never closed")
+    }
+
     /// Answers a batch's callers when its commit ends. The actor does not wait for that.
-    fn reply_when(&mut self, mut durable: Durable, decided: Vec<DecidedJob>) {
+    fn reply_when(
+        &mut self,
+        mut durable: Durable,
+        decided: Vec<DecidedJob>,
+        room: OwnedSemaphorePermit,
+    ) {
         let batch = self.keys.end_batch();
         let log = self.log.clone();
+        let load_permits = self.loader.permits.clone();
         let reply = move |result: Result<(), CommitError>| {
-            decided.into_iter().for_each(|job| job.reply(&result, &log));
+            decided.into_iter().for_each(|job| job.reply(&result, &log, &load_permits));
+            drop(room);
         };
         if let Some(result) = (&mut durable).now_or_never() {
             // The tip must go before the next batch, which may already be in the mailbox.
             match result {
-                Ok(()) => self.keys.mark_durable(batch),
+                Ok(()) => self.mark_durable(batch),
                 Err(_) => self.forget_tip(),
             }
             return reply(result);
@@ -286,6 +352,14 @@ impl Sequencer {
             let _ = actor.cast(ended);
             reply(result);
         });
+    }
+
+    /// Lets go of the keys and the records of this batch, and of all before it.
+    fn mark_durable(&mut self, batch: BatchNumber) {
+        self.keys.mark_durable(batch);
+        if let Some(tip) = &mut self.tip {
+            self.loader.mark_durable(tip);
+        }
     }
 
     async fn catch_up_while_idle(&mut self) -> Result<()> {
@@ -345,6 +419,8 @@ pub(super) struct ConsistencyActor {
     pub log: Arc<Log>,
     pub settings: Settings,
     pub queue: Arc<JobReceiver>,
+    pub load_permits: Arc<LoadPermits>,
+    pub activity: Arc<Activity>,
 }
 
 impl ConsistencyActor {
@@ -364,14 +440,15 @@ impl Actor for ConsistencyActor {
         myself: ActorRef<Message>,
         context: ChildContext,
     ) -> Handled<Self::State> {
-        let Self { log, settings, queue } = self.clone();
+        let Self { log, settings, queue, load_permits, activity } = self.clone();
         queue.wake_up.attach(myself.clone());
+        queue.callers_left.attach(myself.clone());
         let has_other_nodes = log.store.is_shared();
         let sequencer = Sequencer {
             growth_watcher: has_other_nodes
                 .then(|| GrowthWatcher::start(log.clone(), myself.clone())),
             durable_head: log.store.watch(),
-            loader: Loader::new(log.clone(), myself.clone()),
+            loader: Loader::new(log.clone(), myself.clone(), load_permits, activity.clone()),
             log,
             settings,
             myself,
@@ -379,6 +456,9 @@ impl Actor for ConsistencyActor {
             tip: None,
             ready: VecDeque::new(),
             keys: UncommittedKeys::default(),
+            commit_room: Arc::new(Semaphore::new(MAX_COMMITTING_BYTES)),
+            activity,
+            last_yield: Instant::now(),
             has_concurrent_callers: false,
             has_requeued_wake_up: false,
         };

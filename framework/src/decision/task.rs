@@ -113,6 +113,9 @@ pub(super) struct Reply<T: Task> {
 pub(super) trait Call: Send {
     fn name(&self) -> &'static str;
 
+    /// Whether its caller has stopped waiting.
+    fn is_abandoned(&self) -> bool;
+
     fn ask(&self, models: &Models<'_>) -> Result<(), Missing>;
 
     /// Runs the task, and keeps its output for the reply.
@@ -141,6 +144,10 @@ struct TypedCall<T: Task> {
 impl<T: Task> Call for TypedCall<T> {
     fn name(&self) -> &'static str {
         T::name()
+    }
+
+    fn is_abandoned(&self) -> bool {
+        self.sender.is_closed()
     }
 
     fn ask(&self, models: &Models<'_>) -> Result<(), Missing> {

@@ -23,6 +23,10 @@ pub(crate) trait KeyedState: Send + Sync {
     /// Makes the changes atomically and durably. If the batch has a swap and that fails, it changes
     /// nothing and returns false.
     async fn write(&self, batch: StateBatch) -> Result<bool>;
+
+    /// Removes each of these entries that still has this value. It may leave one that is being
+    /// written, and need not be atomic as a whole.
+    async fn remove_unchanged(&self, entries: Vec<(StateKey, Bytes)>) -> Result<()>;
 }
 
 /// The entries of a range in key order, [`DUMP_ENTRIES`] at a time.

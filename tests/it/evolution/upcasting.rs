@@ -174,3 +174,51 @@ async fn an_upcaster_can_see_when_and_by_whom_its_event_was_recorded() {
     app.append([Paid], None).user("7").await.unwrap();
     assert_eq!(balance(&app, Account(7)).await, 132);
 }
+
+generation!(notes {
+    #[derive(Event)] pub struct Jotted(pub u32);
+    #[derive(Event)] pub struct Noted(pub u32);
+});
+
+#[tokio::test]
+async fn an_upcaster_that_panics_on_one_event_spares_deciders_over_other_types() {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+    static IS_BROKEN: AtomicBool = AtomicBool::new(false);
+
+    let place = Place::new();
+    let schema = only::<Booked>().upcast(|old: notes::Jotted| {
+        assert!(!IS_BROKEN.load(SeqCst), "in the upcaster");
+        notes::Noted(old.0)
+    });
+    let app = open(&place, schema).await;
+    app.append([booked(A, 5)], None).await.unwrap();
+    app.append([notes::Jotted(1)], None).await.unwrap();
+    app.append([booked(A, 2)], None).await.unwrap();
+    IS_BROKEN.store(true, SeqCst);
+    assert_eq!(refusal(app.execute(Book(A, -8)).await), Overdrawn(7));
+    assert_eq!(balance(&app, A).await, 7);
+    assert_mentions(app.read(Query::types(["Noted"])).await.unwrap_err(), &["in the upcaster"]);
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn a_cached_model_catches_up_past_another_nodes_event_that_its_upcaster_panics_on() {
+    let server = bailiwick_tests::Server::new();
+    let node =
+        |schema| bailiwick::App::builder().events::<Booked>().schema(schema).open(server.url());
+    let old = node(only::<notes::Jotted>()).await.unwrap();
+    old.append([notes::Jotted(1)], None).await.unwrap();
+    let unlucky = Schema::new().upcast(|old: notes::Jotted| {
+        assert_ne!(old.0, 13, "in the upcaster");
+        notes::Noted(old.0)
+    });
+    let new = node(unlucky).await.unwrap();
+    new.execute(Book(A, 5)).await.unwrap();
+
+    old.execute(Book(A, 1)).await.unwrap();
+    old.append([notes::Jotted(13)], None).await.unwrap();
+    old.execute(Book(A, 1)).await.unwrap();
+    assert_eq!(refusal(new.execute(Book(A, -8)).await), Overdrawn(7));
+    assert_eq!(balance(&new, A).await, 7);
+    assert_mentions(new.read(Query::types(["Noted"])).await.unwrap_err(), &["in the upcaster"]);
+}

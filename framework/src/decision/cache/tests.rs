@@ -22,6 +22,10 @@ impl Fold for Counting {
         if stored.position == self.fails_at { Err(Error::Closed) } else { Ok(true) }
     }
 
+    fn reset(&mut self) {
+        self.records = 0;
+    }
+
     fn is_last(&self) -> bool {
         false
     }
@@ -97,6 +101,25 @@ fn eviction_spares_what_is_pinned_or_often_used() {
     }
     assert!(count(&cache, "pinned").is_some());
     assert_eq!(cache.weight, 3 * SLOT_BYTES);
+}
+
+#[test]
+fn all_loading_models_share_one_budget_for_what_they_miss() {
+    let mut cache = Cache::new(u64::MAX);
+    let [a, b] = ["a", "b"].map(|name| {
+        cache.insert(&key(name), Query::tag(Tag::join("name", name)), CachedModel::loading())
+    });
+    let half = [Stored { position: Position(1), bytes: vec![0; MAX_MISSED_BYTES / 2].into() }];
+    for _ in 0..3 {
+        cache.add_missed(a, &half);
+        assert!(matches!(cache.take_missed(a), Some(MissedRecords::Kept(kept)) if kept.len() == 1));
+    }
+    cache.add_missed(a, &half);
+    cache.add_missed(b, &half);
+    assert!(matches!(cache.take_missed(a), Some(MissedRecords::TooMany)));
+    cache.add_missed(a, &half);
+    cache.remove(a);
+    assert_eq!(cache.missed_bytes, 0);
 }
 
 #[test]

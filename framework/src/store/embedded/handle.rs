@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 use futures_util::stream;
 use parking_lot::RwLock;
 use tempfile::TempDir;
@@ -25,7 +26,7 @@ use crate::error::{Error, Result, guarded, joined};
 use crate::raw::{Head, Position, Span};
 use crate::store::{
     DUMP_ENTRIES, Dump, EventLog, FORMAT, KeyedState, Opening, Page, Range, Scan, SharedStore,
-    Space, StateBatch, StateKey, Store, Term, TermFilter, Turn, UpgradeCheck, Upkeep,
+    Space, StateBatch, StateKey, Store, Swap, Term, TermFilter, Turn, UpgradeCheck, Upkeep,
 };
 
 /// The store in a directory.
@@ -155,6 +156,16 @@ impl KeyedState for Embedded {
     async fn write(&self, batch: StateBatch) -> Result<bool> {
         let written = self.store.submit_batch(batch)?;
         written.await.map_err(|_| writer_gone())?
+    }
+
+    async fn remove_unchanged(&self, entries: Vec<(StateKey, Bytes)>) -> Result<()> {
+        // The swaps are queued together, so they share a sync.
+        let removals = entries.into_iter().map(|(key, value)| {
+            let swap = Some(Swap { key, old: Some(value), new: None });
+            self.write(StateBatch { swap, ..StateBatch::default() })
+        });
+        try_join_all(removals).await?;
+        Ok(())
     }
 }
 

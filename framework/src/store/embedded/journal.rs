@@ -99,6 +99,8 @@ impl Journal {
         if self.end.offset > self.allocated && self.frame.len() < LARGE_FRAME_BYTES {
             self.preallocate()?;
         }
+        self.frame.clear();
+        self.frame.shrink_to(KEPT_BUFFER_BYTES);
         // The sync comes before the marker, which must never be ahead of what is durable.
         self.file.sync_data()?;
         self.head = head.unwrap_or(self.head);
@@ -107,7 +109,6 @@ impl Journal {
 
     fn build_frame(&mut self, write_body: impl FnOnce(&mut Vec<u8>)) {
         self.frame.clear();
-        self.frame.shrink_to(KEPT_BUFFER_BYTES);
         self.frame.extend([0; HEADER_BYTES]);
         write_body(&mut self.frame);
         let header = self.end.header(&self.frame[HEADER_BYTES..]);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
 use tokio::sync::mpsc;
@@ -13,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::fault::{Fault, TryResult};
 use crate::error::Error;
+use crate::real_time;
 
 /// A statement's parameter. Giving its type saves preparing the statement first.
 pub(super) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
@@ -43,13 +45,14 @@ impl Connection {
 /// The hosts of a URL.
 pub(super) struct Hosts {
     all: Vec<(Config, MakeRustlsConnect)>,
+    timeout: Duration,
     /// The index of the one that last gave a connection.
     primary: AtomicUsize,
 }
 
 impl Hosts {
-    pub fn new(all: Vec<(Config, MakeRustlsConnect)>) -> Self {
-        Self { all, primary: AtomicUsize::new(0) }
+    pub fn new(all: Vec<(Config, MakeRustlsConnect)>, timeout: Duration) -> Self {
+        Self { all, timeout, primary: AtomicUsize::new(0) }
     }
 
     /// Connects to the host that takes writes. Its notifications go to `listener`, if there is one.
@@ -60,7 +63,7 @@ impl Hosts {
         let first = self.primary.load(Ordering::Relaxed);
         let mut failure = Fault::Final(Error::Closed);
         for index in (first..self.all.len()).chain(0..first) {
-            match connect(&self.all[index], listener.clone()).await {
+            match connect(&self.all[index], self.timeout, listener.clone()).await {
                 Ok(connection) => {
                     self.primary.store(index, Ordering::Relaxed);
                     return Ok(connection);
@@ -74,12 +77,11 @@ impl Hosts {
 
 async fn connect(
     (config, tls): &(Config, MakeRustlsConnect),
+    timeout: Duration,
     listener: Option<mpsc::Sender<Notification>>,
 ) -> TryResult<Connection> {
-    // The client's own time-out covers only the TCP handshake.
-    let timeout = config.get_connect_timeout().copied().unwrap_or_default();
     let too_slow = |_| Fault::Lost(Error::store("PostgreSQL did not take a connection in time"));
-    let connecting = tokio::time::timeout(timeout, config.connect(tls.clone()));
+    let connecting = real_time::timeout(timeout, config.connect(tls.clone()));
     let (client, mut socket) = connecting.await.map_err(too_slow)??;
 
     let warnings = Arc::new(AtomicU64::new(0));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use tokio_postgres::error::{DbError, Severity, SqlState};
 
 use crate::error::Error;
+use crate::real_time;
 
 /// How long one try may take before its connection is given up for dead.
 const TRY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -63,7 +64,7 @@ fn is_passing(reply: &DbError) -> bool {
 
 /// Gives a try up after [`TRY_TIMEOUT`].
 pub(super) async fn in_time<T>(attempt: impl Future<Output = TryResult<T>>) -> TryResult<T> {
-    tokio::time::timeout(TRY_TIMEOUT, attempt).await.unwrap_or_else(|_| {
+    real_time::timeout(TRY_TIMEOUT, attempt).await.unwrap_or_else(|_| {
         Err(Fault::Lost(Error::store(format!("PostgreSQL has not answered for {TRY_TIMEOUT:?}"))))
     })
 }
@@ -81,7 +82,7 @@ impl Retries {
         match fault {
             Fault::Lost(error) if failing < RETRY_FOR => {
                 tracing::debug!(%error, "trying again");
-                tokio::time::sleep((failing / 4).min(LONGEST_PAUSE)).await;
+                real_time::sleep((failing / 4).min(LONGEST_PAUSE)).await;
                 Ok(())
             }
             fault => Err(fault.into()),

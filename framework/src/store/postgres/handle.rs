@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::client::{StoreClient, Via};
 use super::fault::in_time;
@@ -19,7 +19,8 @@ use super::server::Server;
 use super::turn::Turns;
 use super::url::StoreUrl;
 use super::{keyed, search, tables, upkeep};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, joined};
+use crate::real_time::{sleep, timeout};
 use crate::raw::{Head, Position, Span, Stored};
 use crate::store::{
     Dump, EventLog, KeyedState, Opening, Page, Range, Scan, SharedStore, StateBatch, StateKey,
@@ -81,6 +82,12 @@ impl Postgres {
     }
 }
 
+/// Runs a call as a task of its own. A caller who stops polling would otherwise keep a connection that
+/// all stores on the server share.
+async fn in_task<T: Send + 'static>(call: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    joined(AbortOnDropHandle::new(tokio::spawn(call)).await)
+}
+
 /// Keeps this node's head current.
 async fn follow_head(client: Arc<StoreClient>, hints: Arc<Hints>) {
     let mut hinted = hints.subscribe(client.tables.lock);
@@ -124,7 +131,8 @@ impl EventLog for Postgres {
     }
 
     async fn head(&self) -> Result<Head> {
-        self.client.advance().await
+        let client = self.client.clone();
+        in_task(async move { client.advance().await }).await
     }
 
     async fn turn(&self) -> Result<Box<dyn Turn>> {
@@ -145,11 +153,17 @@ impl EventLog for Postgres {
 #[async_trait]
 impl KeyedState for Postgres {
     async fn get(&self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
-        keyed::get(&self.client, Via::Pool, &keys).await
+        let client = self.client.clone();
+        in_task(async move { keyed::get(&client, Via::Pool, &keys).await }).await
     }
 
     async fn range(&self, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
-        keyed::range(&self.client, Via::Pool, &range).await
+        let client = self.client.clone();
+        in_task(async move { keyed::range(&client, Via::Pool, &range).await }).await
+    }
+
+    async fn remove_unchanged(&self, entries: Vec<(StateKey, Bytes)>) -> Result<()> {
+        keyed::remove_unchanged(&self.client, &entries).await
     }
 
     async fn dump(&self, range: Range) -> Result<Dump> {
@@ -157,7 +171,8 @@ impl KeyedState for Postgres {
     }
 
     async fn write(&self, batch: StateBatch) -> Result<bool> {
-        keyed::write(&self.client, &batch).await
+        let client = self.client.clone();
+        in_task(async move { keyed::write(&client, &batch).await }).await
     }
 }
 
@@ -176,7 +191,8 @@ impl Upkeep for Postgres {
     }
 
     async fn probe(&self) -> Result<()> {
-        Ok(in_time(upkeep::probe(&self.client)).await?)
+        let client = self.client.clone();
+        in_task(async move { Ok(in_time(upkeep::probe(&client)).await?) }).await
     }
 
     async fn close(&self) {

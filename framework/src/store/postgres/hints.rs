@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::{sleep, timeout};
 use tokio_postgres::Notification;
 use tokio_postgres::types::Type;
 
@@ -19,6 +18,7 @@ use super::connection::{Connection, Hosts};
 use super::fault::{TryResult, in_time};
 use crate::random::unique_id;
 use crate::raw::Position;
+use crate::real_time::{sleep, timeout};
 
 const CHANNEL: &str = "bailiwick_hints";
 /// The least time between two sendings. Under load, one then covers many commits.

@@ -31,6 +31,14 @@ pub(super) async fn range(
     Ok(entries(&client.call(via, "range_state", &arguments).await?))
 }
 
+pub(super) async fn remove_unchanged(client: &StoreClient, entries: &[(StateKey, Bytes)]) -> Result<()> {
+    let (keys, values): (Vec<&[u8]>, Vec<&[u8]>) =
+        entries.iter().map(|(key, value)| (&*key.0, &**value)).unzip();
+    let arguments: [Argument<'_>; _] = [(&keys, Type::BYTEA_ARRAY), (&values, Type::BYTEA_ARRAY)];
+    client.call(Via::Pool, "remove_unchanged", &arguments).await?;
+    Ok(())
+}
+
 pub(super) async fn write(client: &StoreClient, batch: &StateBatch) -> Result<bool> {
     let swap = batch.swap.as_ref();
     let swapped_key = swap.map(|swap| &*swap.key.0);

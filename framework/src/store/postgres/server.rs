@@ -45,7 +45,7 @@ impl Server {
             return Ok(server);
         }
         servers.retain(|_, server| server.strong_count() > 0);
-        let server = Arc::new(Self::new(Arc::new(Hosts::new(url.hosts)))?);
+        let server = Arc::new(Self::new(Arc::new(Hosts::new(url.hosts, url.connect_timeout)))?);
         servers.insert(key, Arc::downgrade(&server));
         Ok(server)
     }

@@ -26,6 +26,7 @@ use super::rows::AppendRows;
 use super::server::TurnConnection;
 use super::{keyed, search};
 use crate::error::{Error, Result};
+use crate::real_time;
 use crate::raw::{Head, Position, Span};
 use crate::store::{Commit, CommitError, Durable, Page, Range, StateKey, Turn};
 
@@ -127,7 +128,7 @@ impl Turns {
     }
 
     async fn give_back_if_unused(self: Arc<Self>, ended: Instant) {
-        tokio::time::sleep(BUSY_WITHIN).await;
+        real_time::sleep(BUSY_WITHIN).await;
         let unused = self.last.lock().take_if(|last| last.ended == ended);
         if let Some(next) = unused.and_then(|last| last.next) {
             // After a failure the connection is closed, which gives the lock back too.

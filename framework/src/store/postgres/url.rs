@@ -14,9 +14,14 @@ const MALFORMED: &str = "the PostgreSQL URL is malformed, or has an option that 
     postgres://user:password@host:port/database?store=name&sslmode=verify-full, with special \
     characters percent-encoded";
 
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
 pub(super) struct StoreUrl {
     /// Each is tried by itself, so that one which hangs can be given up.
     pub hosts: Vec<(Config, MakeRustlsConnect)>,
+    /// It is kept from the client, whose own covers only the TCP handshake, and runs on a clock that a
+    /// test can pause.
+    pub connect_timeout: Duration,
     /// The URL without `store`. Stores for which this is equal can share connections.
     pub server: String,
     pub store: Option<String>,
@@ -29,6 +34,7 @@ impl StoreUrl {
         let mut mode = None;
         let mut roots = None;
         let mut others = Vec::new();
+        let mut connect_timeout = DEFAULT_CONNECT_TIMEOUT;
         for option in options.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
             let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
@@ -36,6 +42,7 @@ impl StoreUrl {
                 "store" => store = Some(value),
                 "sslmode" => mode = Some(value),
                 "sslrootcert" => roots = Some(value),
+                "connect_timeout" => connect_timeout = parse_timeout(&value)?,
                 _ => others.push(option),
             }
         }
@@ -48,9 +55,6 @@ impl StoreUrl {
             let tls = tls::configure(&mut config, mode.as_deref(), roots.as_deref())?;
             // Of several hosts, only the primary will do.
             config.target_session_attrs(TargetSessionAttrs::ReadWrite);
-            if config.get_connect_timeout().is_none() {
-                config.connect_timeout(Duration::from_secs(5));
-            }
             if config.get_application_name().is_none() {
                 config.application_name("bailiwick");
             }
@@ -58,9 +62,19 @@ impl StoreUrl {
         };
         Ok(Self {
             hosts: hosts.split(',').map(host).collect::<Result<_>>()?,
-            server: format!("{server} {mode:?} {roots:?} {others:?}"),
+            server: format!("{server} {mode:?} {roots:?} {connect_timeout:?} {others:?}"),
+            connect_timeout,
             store: store.map(checked_name).transpose()?,
         })
+    }
+}
+
+/// Reads a number of seconds. Without a positive one, the default holds.
+fn parse_timeout(seconds: &str) -> Result<Duration> {
+    match seconds.parse::<i64>() {
+        Ok(seconds @ 1..) => Ok(Duration::from_secs(seconds as u64)),
+        Ok(_) => Ok(DEFAULT_CONNECT_TIMEOUT),
+        Err(_) => Err(Error::Invalid(MALFORMED.into())),
     }
 }
 

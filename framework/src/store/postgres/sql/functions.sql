@@ -152,6 +152,19 @@ BEGIN
     RETURN true;
 END $$;
 
+-- It skips rows that are locked, and so can never deadlock with a commit that writes the same keys.
+CREATE FUNCTION remove_unchanged(_store integer, _known bigint, _time bytea, _keys bytea[], _values bytea[])
+RETURNS void LANGUAGE plpgsql {planner} AS $$
+BEGIN
+    PERFORM {schema}.require_head(_store, _known, _time);
+    DELETE FROM {schema}.state WHERE store = _store AND key = ANY (ARRAY(
+        SELECT unchanged.key FROM unnest(_keys, _values) AS given(key, value), LATERAL (
+            SELECT key FROM {schema}.state
+            WHERE store = _store AND key = given.key AND value = given.value FOR UPDATE SKIP LOCKED
+        ) unchanged
+    ));
+END $$;
+
 -- The sum that `Term::digest` computes, over a slice of the terms.
 CREATE FUNCTION index_digest(
     _store integer, _known bigint, _time bytea, _first bigint, _last bigint, _until bigint
