@@ -7,8 +7,10 @@ use std::{env, fs};
 
 use bailiwick::raw::Event;
 use bailiwick::{App, Error, ExecuteError};
+use futures_util::TryStreamExt;
 
 use crate::support::bank::{A, Account, Book, Booked, balance, bank};
+use crate::support::files::{io_count, open_files};
 use crate::support::log::{head, outgrow_memory};
 use crate::support::{Place, assert_mentions, failure, until};
 
@@ -140,8 +142,8 @@ async fn add_a_run(app: &App) {
 #[tokio::test]
 async fn compaction_survives_a_shutdown_and_gives_its_space_back() {
     let place = Place::directory();
-    let keyspaces = Path::new(&place.location).join("bailiwick.index/keyspaces");
-    let count = || keyspaces.read_dir().unwrap().count();
+    let index = Path::new(&place.location).join("bailiwick.index");
+    let count = || index.read_dir().unwrap().count();
     let app = place.open(bank()).await;
     let empty = count();
     add_a_run(&app).await;
@@ -151,18 +153,69 @@ async fn compaction_survives_a_shutdown_and_gives_its_space_back() {
 
     let app = place.open(bank()).await;
     until(async || !app.status().await.unwrap().is_compacting).await;
-    let held = || {
-        let files = fs::read_dir("/proc/self/fd").unwrap().flatten().map(|file| file.path());
-        let is_deleted = |file: &PathBuf| {
-            fs::read_link(file).is_ok_and(|path| path.starts_with(&keyspaces) && !path.exists())
-        };
-        files.filter(is_deleted).flat_map(fs::metadata).map(|file| file.len()).sum::<u64>()
-    };
-    until(async || held() == 0).await;
+    until(async || count() == 1 && open_files(&index).iter().all(|file| file.exists())).await;
     app.shutdown().await.unwrap();
 
     // A rebuilt index would have to be clustered again.
     let app = place.open(bank()).await;
     assert!(!app.status().await.unwrap().is_compacting);
     assert_eq!(balance(&app, A).await, 5);
+}
+
+/// Windows cannot lock a file that is open only for appending.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_lock_file_is_open_for_reading_and_writing() {
+    use std::os::unix::fs::MetadataExt;
+
+    let place = Place::directory();
+    let _app = place.open(bank()).await;
+    let lock = Path::new(&place.location).join("bailiwick.lock");
+    let mut descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
+    let is_lock = |link: &fs::DirEntry| fs::read_link(link.path()).is_ok_and(|path| path == lock);
+    // The mode of a descriptor's link shows what it is open for.
+    assert_eq!(descriptors.find(is_lock).unwrap().metadata().unwrap().mode() & 0o600, 0o600);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_unfinished_backup_holds_no_file_after_a_shutdown() {
+    let place = Place::directory();
+    let app = place.open(bank()).await;
+    app.execute(Book(A, 1)).idempotency_key("first").await.unwrap();
+    outgrow_memory(&app).await;
+    app.shutdown().await.unwrap();
+
+    let app = place.open(bank()).await;
+    let mut backup = Box::pin(app.inspector().backup());
+    backup.try_next().await.unwrap();
+    app.shutdown().await.unwrap();
+    assert_eq!(open_files(&place.location), Vec::<PathBuf>::new());
+    assert!(matches!(backup.try_collect::<Vec<_>>().await, Err(Error::Closed)));
+}
+
+/// Only a quick sync is ever made on the caller's thread, so the store is in memory.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_lone_caller_never_writes_on_a_runtimes_only_thread() {
+    use tokio::runtime::Builder;
+
+    let current_thread = Builder::new_current_thread().enable_all().build();
+    let one_worker = Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    for runtime in [current_thread.unwrap(), one_worker.unwrap()] {
+        let directory = tempfile::tempdir_in("/dev/shm").unwrap();
+        let app = runtime.block_on(bank().open(directory.path())).unwrap();
+        let caller = app.clone();
+        let task = runtime.spawn(async move {
+            let before = io_count("thread-self", "wchar");
+            for _ in 0..500 {
+                caller.append([Event::new("Note", [0; 1000])], None).await.unwrap();
+            }
+            io_count("thread-self", "wchar") - before
+        });
+        let written = runtime.block_on(task).unwrap();
+        // Waking another thread can take a write of 8 bytes.
+        assert!(written < 20_000, "the runtime's thread wrote {written} bytes");
+        runtime.block_on(app.shutdown()).unwrap();
+    }
 }

@@ -40,7 +40,8 @@ use crate::subscription::{Consumer, GroupControl, Hub, RegisteredGroup, Subscrip
 /// An open store, with the actors that serve it. Clones are cheap, and share everything.
 ///
 /// Dropping the last clone closes the store and loses nothing that was acknowledged. Call
-/// [`shutdown`](Self::shutdown) to let work under way finish first.
+/// [`shutdown`](Self::shutdown) to let work under way finish first. On a runtime with one thread, a
+/// directory closes in the background, and whoever opens it meanwhile waits for that.
 #[derive(Clone)]
 pub struct App(Arc<Running>);
 

@@ -18,6 +18,7 @@ use super::idempotency::{expiring_keys, has_stored_key_expired};
 use crate::actor::{ChildSpec, Worker};
 use crate::error::Result;
 use crate::log::Log;
+use crate::real_time;
 use crate::store::Range;
 
 /// Each pass reads all keys. With this many passes in one retention, expired keys add at most an
@@ -69,7 +70,7 @@ impl KeySweep {
             if !page.is_empty() {
                 self.log.store.remove_unchanged(page).await?;
             }
-            tokio::time::sleep(start.elapsed() * REST_FACTOR).await;
+            real_time::sleep(start.elapsed() * REST_FACTOR).await;
         }
     }
 }
@@ -77,7 +78,7 @@ impl KeySweep {
 #[async_trait]
 impl Worker for KeySweep {
     async fn step(&mut self) {
-        tokio::time::sleep(CHECK_PERIOD).await;
+        real_time::sleep(CHECK_PERIOD).await;
         let now = self.log.store.watch().borrow().time;
         if !self.is_due(now) {
             return;
@@ -86,7 +87,7 @@ impl Worker for KeySweep {
             Ok(()) => self.last_pass = Some(now),
             Err(error) => {
                 tracing::error!(%error, "expired idempotency keys could not be removed");
-                tokio::time::sleep(RETRY_PAUSE).await;
+                real_time::sleep(RETRY_PAUSE).await;
             }
         }
     }

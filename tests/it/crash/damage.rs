@@ -10,25 +10,13 @@ use fastrand::Rng;
 
 use super::rounds;
 use crate::support::bank::{Account, Balance, Book, Booked, bank};
-use crate::support::log::outgrow_memory;
+use crate::support::child::has_run_alone;
+use crate::support::files::{SMALL_FLUSHES, files, flip, flush, tree};
 use crate::support::sums::{Sum, book};
-use crate::support::{PATIENCE, Place, soon, until};
+use crate::support::{PATIENCE, Place, assert_mentions, soon, until};
 
 fn builder() -> Builder {
     bank().projection::<Sum>()
-}
-
-/// Every file and directory below `root`, parents first.
-fn tree(root: &Path) -> Vec<PathBuf> {
-    let mut entries: Vec<_> =
-        fs::read_dir(root).unwrap().map(|entry| entry.unwrap().path()).collect();
-    entries.sort();
-    entries
-        .into_iter()
-        .flat_map(|path| {
-            [vec![path.clone()], if path.is_dir() { tree(&path) } else { vec![] }].concat()
-        })
-        .collect()
 }
 
 /// Each answer by itself, so that one error does not hide a wrong answer after it.
@@ -50,35 +38,81 @@ async fn answers(app: &App) -> Vec<Result<String, Error>> {
     answers
 }
 
-/// Copies the store, and damages one file of the copy. Returns what it did.
-fn damaged_copy(from: &Path, to: &Path, rng: &mut Rng) -> String {
-    let entries = tree(from);
-    let files: Vec<_> = entries.iter().filter(|path| path.is_file()).collect();
-    let victim = files[rng.usize(..files.len())];
-    fs::create_dir(to).unwrap();
-    for entry in &entries {
-        let (copy, is_table) = (
-            to.join(entry.strip_prefix(from).unwrap()),
-            entry.parent().unwrap().ends_with("tables"),
-        );
-        match entry.is_dir() {
-            true => fs::create_dir(copy).unwrap(),
-            // Tables never change, and the spare file is not written here.
-            false if entry != victim && (is_table || entry.ends_with("bailiwick.spare")) => {
-                fs::hard_link(entry, copy).unwrap();
-            }
-            false => _ = fs::copy(entry, copy).unwrap(),
+/// A store with several tables of each kind, several index runs, and commits in its journal.
+/// Returns it with its answers.
+async fn sound_store() -> (Place, Vec<String>) {
+    let place = Place::directory();
+    let app = place.open(builder()).await;
+    for account in 0..10 {
+        app.execute(Book(Account(account), 7)).idempotency_key(account.to_string()).await.unwrap();
+        book(&app, (0..40).map(|amount| (amount as u32 % 10, amount))).await;
+        soon(app.projector("sales").unwrap().verify()).await.unwrap();
+        if [1, 3, 6].contains(&account) {
+            flush(&app, &place).await;
         }
     }
-    let name = victim.strip_prefix(from).unwrap();
-    let file = fs::File::options().read(true).write(true).open(to.join(name)).unwrap();
+    until(async || !app.status().await.unwrap().is_compacting).await;
+    app.shutdown().await.unwrap();
+    let app = place.open(builder()).await;
+    let right = answers(&app).await.into_iter().map(Result::unwrap).collect();
+    app.shutdown().await.unwrap();
+    (place, right)
+}
+
+/// The paths of a store's files, from its directory on.
+fn file_names(place: &Place) -> Vec<PathBuf> {
+    let name = |file: PathBuf| file.strip_prefix(&place.location).unwrap().to_owned();
+    files(&place.location).into_iter().map(name).collect()
+}
+
+fn copy_of(original: &Place) -> Place {
+    let copy = Place::directory();
+    fs::create_dir(&copy.location).unwrap();
+    for entry in tree(&original.location) {
+        let target =
+            Path::new(&copy.location).join(entry.strip_prefix(&original.location).unwrap());
+        if entry.is_dir() {
+            fs::create_dir(target).unwrap();
+        } else {
+            fs::copy(entry, target).unwrap();
+        }
+    }
+    copy
+}
+
+/// Opens a damaged store. If it is refused, the error must be clear and no file may have changed.
+async fn open_damaged(place: &Place, damage: &str) -> Result<App, Error> {
+    let evidence = || {
+        let describe = |file: PathBuf| {
+            let metadata = file.metadata().unwrap();
+            (metadata.len(), metadata.modified().unwrap(), file)
+        };
+        files(&place.location).into_iter().map(describe).collect::<Vec<_>>()
+    };
+    let before = evidence();
+    let opened = soon(builder().open(&place.location)).await;
+    if let Err(error) = &opened {
+        let is_clear = matches!(error, Error::Damaged(_) | Error::Format { .. } | Error::Store(_));
+        assert!(is_clear, "{damage}: {error}");
+        let after = evidence();
+        let changed: Vec<_> = before.iter().filter(|file| !after.contains(file)).collect();
+        assert!(changed.is_empty(), "{damage}: {error}, and then {changed:?} changed");
+    }
+    opened
+}
+
+/// Damages one file, chosen without regard to its size. Returns what it did.
+fn damage_a_file(place: &Place, rng: &mut Rng) -> String {
+    let name = rng.choice(file_names(place)).unwrap();
+    let path = Path::new(&place.location).join(&name);
+    let file = fs::File::options().read(true).write(true).open(&path).unwrap();
     let length = file.metadata().unwrap().len();
     // A file's ends hold its structure, and the start of a journal its commits.
     let near = rng.u64(..length.clamp(1, 8192));
     let at = [near, length.saturating_sub(near + 1), rng.u64(..length.max(1))][rng.usize(..3)];
     let mut byte = [0];
     let what = match rng.u8(..6) {
-        kind if kind == 0 || length == 0 => fs::remove_file(to.join(name)).map(|()| "is missing"),
+        kind if kind == 0 || length == 0 => fs::remove_file(path).map(|()| "is missing"),
         1 => file.set_len(at).map(|()| "is cut short"),
         2 => file
             .write_all_at(&[0; 4096][..4096.min(length - (at & !4095)) as usize], at & !4095)
@@ -93,43 +127,16 @@ fn damaged_copy(from: &Path, to: &Path, rng: &mut Rng) -> String {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn damage_gives_right_answers_or_a_clear_error() {
-    let (original, mut rng) = (Place::directory(), Rng::with_seed(5));
-    // Half of everything ends up in tables, and half stays in the journal.
-    for half in 0..2 {
-        let app = original.open(builder()).await;
-        for account in 5 * half..5 * half + 5 {
-            app.execute(Book(Account(account), 7))
-                .idempotency_key(account.to_string())
-                .await
-                .unwrap();
-            book(&app, (0..40).map(|amount| (amount as u32 % 10, amount))).await;
-        }
-        soon(app.projector("sales").unwrap().verify()).await.unwrap();
-        if half == 0 {
-            outgrow_memory(&app).await;
-            until(async || !app.status().await.unwrap().is_compacting).await;
-        }
-        app.shutdown().await.unwrap();
+    if has_run_alone(&[SMALL_FLUSHES]) {
+        return;
     }
-    let app = original.open(builder()).await;
-    let right: Vec<_> = answers(&app).await.into_iter().map(Result::unwrap).collect();
-    app.shutdown().await.unwrap();
-
+    let (original, right) = sound_store().await;
+    let mut rng = Rng::with_seed(5);
     let mut outcomes = BTreeMap::<&str, u32>::new();
     for _ in 0..rounds(30, 1000) {
-        let copy = Place::directory();
-        let path = Path::new(&copy.location);
-        let damage = damaged_copy(Path::new(&original.location), path, &mut rng);
-        let evidence = || {
-            let files = tree(path).into_iter().filter(|file| file.is_file());
-            files
-                .map(|file| {
-                    (file.metadata().map(|it| (it.len(), it.modified().unwrap())).unwrap(), file)
-                })
-                .collect::<Vec<_>>()
-        };
-        let before = evidence();
-        let outcome = match soon(builder().open(path)).await {
+        let copy = copy_of(&original);
+        let damage = damage_a_file(&copy, &mut rng);
+        let outcome = match open_damaged(&copy, &damage).await {
             Ok(app) => {
                 let given = soon(answers(&app)).await;
                 let _ = soon(app.shutdown()).await;
@@ -150,16 +157,7 @@ async fn damage_gives_right_answers_or_a_clear_error() {
                     "an error when read"
                 }
             }
-            Err(error) => {
-                assert!(
-                    matches!(error, Error::Damaged(_) | Error::Format { .. } | Error::Store(_)),
-                    "{damage}: {error}"
-                );
-                let after = evidence();
-                let changed: Vec<_> = before.iter().filter(|file| !after.contains(file)).collect();
-                assert!(changed.is_empty(), "{damage}: {error}, and then {changed:?} changed");
-                "refused at open"
-            }
+            Err(_) => "refused at open",
         };
         *outcomes.entry(outcome).or_default() += 1;
     }
@@ -168,4 +166,75 @@ async fn damage_gives_right_answers_or_a_clear_error() {
         "{outcomes:?}"
     );
     println!("damaged copies: {outcomes:?}, and no wrong answer");
+}
+
+/// Each keyspace has a file `current`, which names the manifest that lists its tables.
+fn live_manifests(place: &Place) -> Vec<PathBuf> {
+    let mut manifests = Vec::new();
+    for current in files(&place.location).into_iter().filter(|file| file.ends_with("current")) {
+        let version = u64::from_le_bytes(*fs::read(&current).unwrap().first_chunk().unwrap());
+        manifests.push(current.with_file_name(format!("v{version}")));
+        manifests.push(current);
+    }
+    manifests
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flipped_bit_in_a_manifest_is_refused_at_open() {
+    if has_run_alone(&[SMALL_FLUSHES]) {
+        return;
+    }
+    let (place, right) = sound_store().await;
+    let manifests = live_manifests(&place);
+    assert_eq!(manifests.len(), 6, "{manifests:?}");
+    let mut flips = 0;
+    for manifest in manifests {
+        // A table's sequence number has 8 bytes, so the short form hits each of those too.
+        for at in (0..manifest.metadata().unwrap().len()).step_by(rounds(7, 1) as usize) {
+            let damage = format!("{} has a flipped bit at {at}", manifest.display());
+            flip(&manifest, at);
+            let error = open_damaged(&place, &damage).await.expect_err(&damage);
+            assert!(matches!(error, Error::Damaged(_)), "{damage}: {error}");
+            assert_mentions(error, &[manifest.parent().unwrap().to_str().unwrap()]);
+            flip(&manifest, at);
+            flips += 1;
+        }
+    }
+    let app = place.open(builder()).await;
+    assert_eq!(Vec::from_iter(answers(&app).await.into_iter().map(Result::unwrap)), right);
+    println!("{flips} bytes of manifests were flipped in turn, and each was refused");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_store_that_lacks_a_file_is_refused_at_once_or_goes_on_working() {
+    if has_run_alone(&[SMALL_FLUSHES]) {
+        return;
+    }
+    let (original, right) = sound_store().await;
+    let mut mended = Vec::new();
+    let names = file_names(&original);
+    for name in &names {
+        let copy = copy_of(&original);
+        fs::remove_file(Path::new(&copy.location).join(name)).unwrap();
+        let damage = format!("{} is missing", name.display());
+        let Ok(app) = open_damaged(&copy, &damage).await else { continue };
+        let given: Result<Vec<_>, _> = answers(&app).await.into_iter().collect();
+        assert_eq!(given.expect(&damage), right, "{damage}");
+        // These are enough flushes for old and new tables to be compacted together.
+        for _ in 0..5 {
+            book(&app, [(0, 1)]).await;
+            flush(&app, &copy).await;
+        }
+        let written: Vec<_> = answers(&app).await.into_iter().map(Result::unwrap).collect();
+        app.shutdown().await.unwrap();
+
+        let app = builder().open(&copy.location).await.expect(&damage);
+        let given: Result<Vec<_>, _> = answers(&app).await.into_iter().collect();
+        assert_eq!(given.expect(&damage), written, "{damage}");
+        app.shutdown().await.unwrap();
+        mended.push(name);
+    }
+    let is_mended = |end: &str| mended.iter().any(|name| name.to_str().unwrap().ends_with(end));
+    assert!(is_mended("0.jnl") && is_mended(".run"), "{mended:?}");
+    println!("of {} missing files, {} were mended and the rest refused", names.len(), mended.len());
 }

@@ -6,6 +6,10 @@ mod damage;
 mod disk;
 mod fuzz;
 mod kills;
+mod owners;
+mod soak;
+mod surroundings;
+mod tables;
 mod torn;
 
 use bailiwick::raw;

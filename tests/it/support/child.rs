@@ -20,6 +20,36 @@ pub fn say(line: impl std::fmt::Display) {
     std::io::Write::write_all(&mut std::io::stdout().lock(), line.as_bytes()).unwrap();
 }
 
+/// Runs the current test again in a process of its own, under `wrapper`, and requires it to pass.
+/// True in the parent, which then has nothing left to do.
+pub fn has_run_alone(wrapper: &[&str]) -> bool {
+    if role().is_some() {
+        return false;
+    }
+    run_alone(wrapper, &[]);
+    true
+}
+
+/// Runs the current test again under `wrapper`, with these arguments as its [`role`], and requires
+/// it to pass.
+pub fn run_alone(wrapper: &[&str], arguments: &[&str]) {
+    let output = command(wrapper, arguments).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    print!("{printed}");
+    assert!(printed.contains("ok. 1 passed"), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+fn command(wrapper: &[&str], arguments: &[&str]) -> Command {
+    let test = std::thread::current().name().unwrap().to_owned();
+    let mut command = Command::new("env");
+    command
+        .args(wrapper)
+        .arg(env::current_exe().unwrap())
+        .args(["--exact", &test, "--nocapture"])
+        .env(ROLE, arguments.join("\n"));
+    command
+}
+
 /// It is killed when it is dropped.
 pub struct Child {
     process: std::process::Child,
@@ -34,15 +64,7 @@ impl Child {
 
     /// As [`Child::spawn`], as the last argument of another command.
     pub fn spawn_under(wrapper: &[&str], arguments: &[&str]) -> Self {
-        let test = std::thread::current().name().unwrap().to_owned();
-        let mut process = Command::new("env")
-            .args(wrapper)
-            .arg(env::current_exe().unwrap())
-            .args(["--exact", &test, "--nocapture"])
-            .env(ROLE, arguments.join("\n"))
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
+        let mut process = command(wrapper, arguments).stdout(Stdio::piped()).spawn().unwrap();
         let (output, (sender, lines)) =
             (BufReader::new(process.stdout.take().unwrap()), mpsc::unbounded_channel());
         std::thread::spawn(move || {

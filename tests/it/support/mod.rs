@@ -2,6 +2,7 @@
 
 pub mod bank;
 pub mod child;
+pub mod files;
 mod gate;
 pub mod log;
 mod outcome;

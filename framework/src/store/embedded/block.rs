@@ -7,6 +7,10 @@
 //!   end.
 //! - A cell is cut into blocks of one width, which is a power of two, at multiples of that width.
 //! - The exception is that a flush also ends a block, wherever it falls.
+//!
+//! A block's value ends with one byte. Its low six bits count the records, and its high two say how
+//! the bytes before it are encoded. The only encoding so far is [`PLAIN`]. The other three are left
+//! for compression.
 
 use std::ops::Range;
 
@@ -23,9 +27,12 @@ const BLOCK_BYTES: usize = 8 << 10;
 pub(super) const CELL_RECORDS: u64 = 32;
 /// The room to reserve for a frame's length, which is a varint.
 const LENGTH_BYTES: usize = 4;
+/// How many low bits of a value's last byte count its records.
+const COUNT_BITS: u32 = 6;
+/// The records' frames as they are. Every block of format 1 has this encoding.
+const PLAIN: u8 = 0;
 
-/// Consecutive records, one frame each. In the tables its key is its first position, and its value
-/// ends with one byte for the number of records.
+/// Consecutive records, one frame each. In the tables its key is its first position.
 #[derive(Clone)]
 pub(super) struct Block {
     pub span: Span,
@@ -62,7 +69,7 @@ impl Block {
     /// The value to store for one of the groups that [`Block::cut`] gives.
     pub fn encode(records: &[Stored]) -> Vec<u8> {
         let mut value = framed(records.iter());
-        value.push(records.len() as u8);
+        value.push(PLAIN << COUNT_BITS | records.len() as u8);
         value
     }
 
@@ -70,8 +77,16 @@ impl Block {
     pub fn decode(key: &[u8], value: fjall::Slice) -> Result<Self> {
         let malformed = || Error::Damaged("an entry of the log is malformed".into());
         let key = key.try_into().map_err(|_| malformed())?;
-        let count = *value.last().ok_or_else(malformed)?;
-        let after = Position(u64::from_be_bytes(key)).previous();
+        let first = Position(u64::from_be_bytes(key));
+        let last_byte = *value.last().ok_or_else(malformed)?;
+        let encoding = last_byte >> COUNT_BITS;
+        if encoding != PLAIN {
+            return Err(Error::Damaged(format!(
+                "the block at position {first} has the unknown encoding {encoding}"
+            )));
+        }
+        let count = last_byte % (1 << COUNT_BITS);
+        let after = first.previous();
         let until = Position(after.0.saturating_add(count.into()));
         let mut bytes = Bytes::from_owner(value);
         bytes.truncate(bytes.len() - 1);

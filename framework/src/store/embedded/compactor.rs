@@ -1,8 +1,6 @@
 //! The thread that clusters new runs and merges small ones. Reads are right without it, only
 //! slower.
 //!
-//! fjall's own compaction is leveled, and would write each copy of a record about ten times.
-//!
 //! Only this thread removes runs, and flushes only add them at the end. So a range of runs stays
 //! valid while its replacement is written, without a lock.
 
@@ -14,11 +12,11 @@ use std::time::Duration;
 
 use super::disk::Disk;
 use super::files::with_path;
+use super::flush_weight::FLUSH_WEIGHT;
 use super::index::cluster::cluster;
 use super::index::merge::merge;
 use super::index::plan::{delay, next_compaction};
 use super::index::run::{Coverage, Run};
-use super::memtable::FLUSH_WEIGHT;
 use super::shared::Shared;
 use crate::error::{Error, Result, guarded};
 
@@ -99,7 +97,10 @@ impl Compaction {
     fn compact(&self, runs: &[Arc<Run>], range: Range<usize>) {
         self.shared.memory.write().is_writing_run = true;
         let result = guarded(|| self.replace(runs, range));
-        self.shared.memory.write().is_writing_run = false;
+        let mut memory = self.shared.memory.write();
+        memory.is_writing_run = false;
+        memory.is_compaction_put_off = result.is_err();
+        drop(memory);
         if let Err(error) = result
             && !self.is_stopped()
         {
@@ -115,7 +116,7 @@ impl Compaction {
         // Readers get the new run before the old ones are deleted.
         self.shared.memory.write().runs.splice(range, [new]);
         for run in old {
-            self.disk.index.delete_run(run)?;
+            run.delete();
         }
         Ok(())
     }

@@ -8,42 +8,36 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use fjall::config::BlockSizePolicy;
 use fjall::{Database, Keyspace};
 use fs_err as fs;
 
 use super::files::{link_tree, remove_tree, sync_directory};
+use super::fjall_guards;
 use super::flush_marker::FlushMarker;
 use super::tables::{
-    DATA_FOLDER, create_database, existing_keyspace, fjall_error, open_database, pinned_options,
-    unfiltered_options,
+    DATA_FOLDER, create_database, existing_keyspace, fjall_error, log_options, open_database,
+    state_options,
 };
 use crate::error::{Error, Result, guarded};
 
 const LOG_KEYSPACE: &str = "log";
 const STATE_KEYSPACE: &str = "state";
-/// The size at which fjall ends one of its own blocks in the log's tables. A smaller size makes a
-/// point read cheaper, and the tables' indexes, which stay in memory, larger.
-const LOG_TABLE_BLOCK_BYTES: u32 = 4 << 10;
 
 pub(super) struct Data {
     /// Blocks of records, by their first position.
     pub log: Keyspace,
     /// The keyed state, and the [`FlushMarker`].
     pub state: Keyspace,
-    _database: Database,
+    database: Database,
 }
 
 impl Data {
     pub fn create(directory: &Path) -> Result<()> {
         let path = directory.join(DATA_FOLDER);
         let failed = fjall_error(&path);
-        let log_options = || {
-            unfiltered_options().data_block_size_policy(BlockSizePolicy::all(LOG_TABLE_BLOCK_BYTES))
-        };
         create_database(&path, |database| {
             database.keyspace(LOG_KEYSPACE, log_options).map_err(failed)?;
-            let state = database.keyspace(STATE_KEYSPACE, pinned_options).map_err(failed)?;
+            let state = database.keyspace(STATE_KEYSPACE, state_options).map_err(failed)?;
             FlushMarker::INITIAL.ingest_with(&state, &BTreeMap::new())
         })
     }
@@ -61,7 +55,7 @@ impl Data {
         }
         links.create().map_err(Error::store)?;
         let opened = guarded(|| {
-            let data = Self::open_unchecked(&path)?;
+            let data = Self::open_keyspaces(&path)?;
             let checked = check(&data)?;
             Ok((data, checked))
         });
@@ -73,11 +67,31 @@ impl Data {
         opened
     }
 
-    fn open_unchecked(path: &Path) -> Result<Self> {
+    fn open_keyspaces(path: &Path) -> Result<Self> {
+        fjall_guards::prepare_to_open(path)?;
         let database = open_database(path)?;
         let log = existing_keyspace(&database, path, LOG_KEYSPACE)?;
         let state = existing_keyspace(&database, path, STATE_KEYSPACE)?;
-        Ok(Self { log, state, _database: database })
+        Ok(Self { log, state, database })
+    }
+
+    /// Fails if fjall no longer compacts the tables.
+    pub fn check_worker(&self) -> Result<()> {
+        fjall_guards::check_worker(&self.database)
+    }
+
+    /// Makes room for one more ingestion into each keyspace.
+    pub fn limit_backlog(&self) -> Result<()> {
+        for keyspace in [&self.log, &self.state] {
+            fjall_guards::limit_backlog(keyspace).map_err(fjall_error(keyspace.path()))?;
+        }
+        Ok(())
+    }
+
+    /// Fails unless a flush that has failed can be made again without opening the database anew.
+    pub fn check_safe_to_ingest_again(&self) -> Result<()> {
+        fjall_guards::check_safe_to_ingest_again(&self.log)?;
+        fjall_guards::check_safe_to_ingest_again(&self.state)
     }
 }
 

@@ -1,21 +1,25 @@
-//! The store's directory: its lock, its format version and its first creation.
+//! The store's directory: its lock, its owner, its format version and its first creation.
 
-use std::fs::TryLockError;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use fs_err::{self as fs, File};
+use fs_err as fs;
 use tempfile::TempDir;
 
+use super::access::Owner;
 use super::data::Data;
-use super::files::{create_directory, replace_file, with_path};
+use super::files::{create_directory, replace_file};
 use super::journal::Journal;
 use super::journal_format::journal_path;
+use super::lock::DirectoryLock;
 use super::tables::{DATA_FOLDER, INDEX_FOLDER};
 use crate::error::{Error, Result};
 use crate::store::{FORMAT, Opening, readable_format};
 
-const LOCK_FILE: &str = "bailiwick.lock";
+/// The names of the store's own files and folders begin with this.
+pub(super) const NAME_PREFIX: &str = "bailiwick.";
+/// The names of the copies that a repair saves begin with this.
+pub(super) const COPY_PREFIX: &str = "before-repair-";
 const FORMAT_FILE: &str = "bailiwick.format";
 
 /// A locked directory that holds a store of our format.
@@ -23,7 +27,8 @@ pub(super) struct Directory {
     pub path: PathBuf,
     /// The format that it had when it was opened.
     pub format: u32,
-    lock: File,
+    pub lock: DirectoryLock,
+    owner: Owner,
     /// Removes the directory of a temporary store when it is dropped.
     _temporary: Option<TempDir>,
 }
@@ -39,12 +44,9 @@ impl Directory {
         create_directory(path).map_err(|error| Error::file(path, error))?;
         // The lock comes before the format is read, so that two processes cannot both create the
         // store.
-        let mut directory = Self {
-            path: path.to_owned(),
-            format: FORMAT,
-            lock: lock(path)?,
-            _temporary: temporary,
-        };
+        let lock = DirectoryLock::acquire(path)?;
+        let owner = owner(path).map_err(Error::store)?;
+        let mut directory = Self { path: path.to_owned(), format: FORMAT, lock, owner, _temporary: temporary };
         match fs::read(path.join(FORMAT_FILE)) {
             Ok(content) => directory.format = readable_format(content.trim_ascii())?,
             Err(error) if error.kind() == ErrorKind::NotFound => create_store(path)?,
@@ -58,27 +60,43 @@ impl Directory {
     pub fn upgrade(&self) -> Result<()> {
         write_format(&self.path)
     }
+
+    /// Gives the store's owner the files that this process has made, if it runs as root. Otherwise
+    /// one run of a tool would lock a service out of its store.
+    pub fn return_to_owner(&self) {
+        if let Err(error) = self.take_from_root() {
+            tracing::warn!(%error, "the owner of the store's files could not be checked");
+        }
+    }
+
+    fn take_from_root(&self) -> io::Result<()> {
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            let name = entry.file_name();
+            let name = name.to_string_lossy();
+            if name.starts_with(NAME_PREFIX) || name.starts_with(COPY_PREFIX) {
+                self.owner.take_from_root(&entry.path())?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        // Closing the file is not enough to unlock it: a child process that is starting has a copy.
-        let _ = self.lock.unlock();
+        self.return_to_owner();
     }
+}
+
+/// A store belongs to whoever owns its format file, and a new one to whoever owns its directory.
+fn owner(directory: &Path) -> io::Result<Owner> {
+    let metadata =
+        fs::metadata(directory.join(FORMAT_FILE)).or_else(|_| fs::metadata(directory))?;
+    Ok(Owner::of(&metadata))
 }
 
 fn holds_store(directory: &Path) -> bool {
     directory.join(FORMAT_FILE).exists() || directory.join(DATA_FOLDER).exists()
-}
-
-fn lock(directory: &Path) -> Result<File> {
-    let path = directory.join(LOCK_FILE);
-    let file = File::options().create(true).append(true).open(&path).map_err(Error::store)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Error::InUse(directory.to_owned())),
-        Err(TryLockError::Error(error)) => Err(Error::store(with_path(&path, error))),
-    }
 }
 
 fn write_format(directory: &Path) -> Result<()> {

@@ -10,14 +10,16 @@ use futures_util::stream;
 use parking_lot::RwLock;
 use tempfile::TempDir;
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::disk::Disk;
+use super::dump::DumpCursor;
 use super::index::plan::next_compaction;
 use super::inline_read::Deadline;
 use super::keyed;
 use super::memory::Memory;
 use super::open_store::OpenStore;
+use super::runtime::is_only_runtime_thread;
 use super::search::read_page;
 use super::shared::Shared;
 use super::turn::EmbeddedTurn;
@@ -25,12 +27,11 @@ use super::writer::writer_gone;
 use crate::error::{Error, Result, guarded, joined};
 use crate::raw::{Head, Position, Span};
 use crate::store::{
-    DUMP_ENTRIES, Dump, EventLog, FORMAT, KeyedState, Opening, Page, Range, Scan, SharedStore,
+    Dump, EventLog, FORMAT, KeyedState, Opening, Page, Range, Scan, SharedStore,
     Space, StateBatch, StateKey, Store, Swap, Term, TermFilter, Turn, UpgradeCheck, Upkeep,
 };
 
 /// The store in a directory.
-#[derive(Clone)]
 pub(crate) struct Embedded {
     store: Arc<OpenStore>,
 }
@@ -54,6 +55,12 @@ impl Embedded {
         }
         check(&self.range(Range::prefix(Space::Catalogue.key())).await?)?;
         self.read_blocking(|_, disk| disk.directory.upgrade()).await
+    }
+
+    fn close_in_background(&self) -> JoinHandle<()> {
+        self.store.begin_closing();
+        let closing = CloseOnDrop(self.store.clone());
+        spawn_blocking(move || drop(closing))
     }
 
     /// Runs a read on a thread that may block.
@@ -147,10 +154,12 @@ impl KeyedState for Embedded {
     }
 
     async fn dump(&self, range: Range) -> Result<Dump> {
-        let start =
-            move |shared: &Shared, disk: &Disk| Ok(keyed::range(&shared.memory, disk, &range));
-        let entries: DumpEntries = Box::new(self.read_blocking(start).await?);
-        Ok(Box::pin(stream::try_unfold(entries, next_chunk)))
+        let start = move |shared: &Shared, disk: &Disk| {
+            Ok(disk.dumps.add(keyed::range(&shared.memory, disk, &range)))
+        };
+        let cursor = self.read_blocking(start).await?;
+        let store = self.store.clone();
+        Ok(Box::pin(stream::try_unfold(cursor, move |cursor| next_chunk(store.clone(), cursor))))
     }
 
     async fn write(&self, batch: StateBatch) -> Result<bool> {
@@ -169,18 +178,14 @@ impl KeyedState for Embedded {
     }
 }
 
-/// The entries that a dump has yet to give.
-type DumpEntries = Box<dyn Iterator<Item = Result<(StateKey, Bytes)>> + Send>;
-
 /// Reads a chunk on a blocking thread, and returns it with the rest. `None` at the end.
 async fn next_chunk(
-    mut entries: DumpEntries,
-) -> Result<Option<(Vec<(StateKey, Bytes)>, DumpEntries)>> {
-    let read = move || {
-        let chunk = entries.by_ref().take(DUMP_ENTRIES).collect::<Result<Vec<_>>>()?;
-        Ok((chunk, entries))
-    };
-    let (chunk, rest) = joined(spawn_blocking(read).await)?;
+    store: Arc<OpenStore>,
+    cursor: DumpCursor,
+) -> Result<Option<(Vec<(StateKey, Bytes)>, DumpCursor)>> {
+    let rest = cursor.clone();
+    let read = move || store.with_disk(|_, _| cursor.next_chunk());
+    let chunk = joined(spawn_blocking(read).await)?;
     if chunk.is_empty() {
         return Ok(None);
     }
@@ -199,7 +204,9 @@ impl Upkeep for Embedded {
 
     fn is_compacting(&self) -> bool {
         let memory = self.store.shared.memory.read();
-        memory.flushing.is_some() || next_compaction(&memory.runs).is_some()
+        let is_flushing = memory.flushing.is_some() && self.store.shared.failure().is_none();
+        let is_planned = next_compaction(&memory.runs).is_some() && !memory.is_compaction_put_off;
+        is_flushing || memory.is_writing_run || is_planned
     }
 
     /// A failed write stops the store, and then no turn can be had. So there is nothing to add.
@@ -208,13 +215,32 @@ impl Upkeep for Embedded {
     }
 
     async fn close(&self) {
-        let store = self.store.clone();
-        // If the task is cancelled or panics, dropping the store closes it.
-        let _ = spawn_blocking(move || store.close()).await;
+        // If the task is cancelled or panics, the store is closed all the same.
+        let _ = self.close_in_background().await;
     }
 
     fn abandon(&self) {
-        self.store.close();
+        if is_only_runtime_thread() {
+            drop(self.close_in_background());
+        } else {
+            self.store.close();
+        }
+    }
+}
+
+impl Drop for Embedded {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}
+
+/// Closes a store when it is dropped. A runtime that shuts down drops the blocking tasks that it has
+/// not begun, and waits for the others. So the store is closed before the runtime is gone.
+struct CloseOnDrop(Arc<OpenStore>);
+
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.close();
     }
 }
 

@@ -8,11 +8,14 @@
 //!   thread.
 //! - Reads that overran that limit take only a share of the time. While they are over their share,
 //!   no read is tried inline.
+//!
+//! On a runtime's only thread, an inline read starts no disk access at all.
 
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::runtime::is_only_runtime_thread;
 use crate::error::{Error, Result};
 
 /// How long an inline read may go on. A longer limit spares more reads the change of thread, and
@@ -35,7 +38,7 @@ impl Deadline {
     /// Fails once the deadline has passed. Call it before each access to the disk.
     pub fn check(self) -> Result<()> {
         match self.0 {
-            Some(end) if Instant::now() > end => Err(Error::store("a read has run out of time")),
+            Some(end) if Instant::now() >= end => Err(Error::store("a read has run out of time")),
             _ => Ok(()),
         }
     }
@@ -58,7 +61,8 @@ impl InlineReadBudget {
         if !self.allows(start) {
             return None;
         }
-        let result = read(Deadline(Some(start + TIME_LIMIT)));
+        let end = if is_only_runtime_thread() { start } else { start + TIME_LIMIT };
+        let result = read(Deadline(Some(end)));
         self.charge(start, start.elapsed());
         // An error other than the deadline's is not lost: it will occur again on the other thread.
         result.ok()

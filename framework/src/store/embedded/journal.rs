@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 
 use fs_err::{self as fs, File};
 
-use super::files::{open_or_create, replace_file, sync_directory};
+use super::access::private_file;
+use super::files::{DirectorySync, open_or_create, replace_file};
 use super::journal_format::{ACK_FILE, AckMarker, Address, HEADER_BYTES, journal_path};
 use super::journal_reader::JournalContents;
 use crate::raw::Position;
@@ -51,7 +52,10 @@ impl Journal {
 
     /// Creates the files of an empty journal.
     pub fn create(directory: &Path) -> io::Result<()> {
-        File::create(journal_path(directory, Self::FIRST_FILE))?.sync_all()?;
+        private_file()
+            .truncate(true)
+            .open(journal_path(directory, Self::FIRST_FILE))?
+            .sync_all()?;
         let marker = AckMarker { end: Address::start_of(Self::FIRST_FILE), head: Position::ZERO };
         replace_file(directory, ACK_FILE, &marker.to_bytes())
     }
@@ -82,7 +86,10 @@ impl Journal {
             ack_file: File::options().write(true).open(directory.join(ACK_FILE))?,
             frame: Vec::new(),
         };
-        journal.write_ack_marker()?;
+        // The app can still refuse the store, and its files should then be as they were.
+        if contents.marker != Some(AckMarker { end, head }) {
+            journal.write_ack_marker()?;
+        }
         Ok(journal)
     }
 
@@ -136,21 +143,21 @@ impl Journal {
         self.ack_file.write_all(&marker.to_bytes())
     }
 
-    /// Completes the file, and starts the next.
+    /// Completes the file, and starts the next. If it lacks a file descriptor, nothing has changed.
     pub fn rotate(&mut self) -> io::Result<()> {
+        let spare = self.directory.join(SPARE_FILE);
+        let next_file = open_or_create(&spare)?;
+        let directory = DirectorySync::open(&self.directory)?;
         // An empty frame marks the file as complete, so that recovery notices if its end is ever
         // lost. It must be durable before the next file exists.
         self.append(None, |_| {})?;
         let next = Address::start_of(self.end.file + 1);
         let path = journal_path(&self.directory, next.file);
-        let spare = self.directory.join(SPARE_FILE);
-        if fs::exists(&spare)? {
-            fs::rename(spare, &path)?;
-        }
-        self.file = open_or_create(&path)?;
+        fs::rename(spare, &path)?;
+        self.file = File::from_parts(next_file.into_file(), path);
         self.file.sync_all()?;
         // The file's name must be durable before the marker refers to it.
-        sync_directory(&self.directory)?;
+        directory.sync()?;
         self.end = next;
         self.allocated = self.file.metadata()?.len();
         self.write_ack_marker()

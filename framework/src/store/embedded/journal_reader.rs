@@ -15,7 +15,7 @@ use bytes::Bytes;
 use fs_err as fs;
 
 use super::commit_group::CommitGroup;
-use super::files::{open_or_create, replace_file};
+use super::files::{open_or_create, read_if_present, replace_file};
 use super::journal_format::{ACK_FILE, AckMarker, Address, HEADER_BYTES, journal_path};
 use crate::error::{Error, Result};
 use crate::raw::Position;
@@ -37,7 +37,7 @@ pub(super) struct JournalContents {
 impl JournalContents {
     /// Reads the files from the number `first` on.
     pub fn read(directory: &Path, first: u64) -> Result<Self> {
-        let marker = read_if_present(&directory.join(ACK_FILE))?;
+        let marker = read_if_present(&directory.join(ACK_FILE)).map_err(Error::store)?;
         let mut contents = Self {
             files: Vec::new(),
             damage: None,
@@ -46,7 +46,7 @@ impl JournalContents {
             marker: marker.and_then(|bytes| AckMarker::from_bytes(&bytes)),
         };
         let mut number = first;
-        while let Some(content) = read_if_present(&journal_path(directory, number))? {
+        while let Some(content) = read_file(directory, number)? {
             let is_complete = contents.add_file(number, content);
             if !is_complete {
                 break;
@@ -108,7 +108,7 @@ impl JournalContents {
     pub fn last_known_position(&self, directory: &Path) -> Result<Option<Position>> {
         let mut last = self.marker.map(|marker| marker.head);
         for number in self.files_from_end() {
-            let content = read_if_present(&journal_path(directory, number))?.unwrap_or_default();
+            let content = read_file(directory, number)?.unwrap_or_default();
             let start = self.end.max(Address::start_of(number));
             for body in start.find_frames(&content) {
                 if let Some(block) = CommitGroup::decode(&body)?.blocks.last() {
@@ -135,10 +135,6 @@ impl JournalContents {
     }
 }
 
-fn read_if_present(path: &Path) -> Result<Option<Bytes>> {
-    match fs::read(path) {
-        Ok(bytes) => Ok(Some(bytes.into())),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(error) => Err(Error::store(error)),
-    }
+fn read_file(directory: &Path, number: u64) -> Result<Option<Bytes>> {
+    read_if_present(&journal_path(directory, number)).map_err(Error::store)
 }

@@ -21,13 +21,22 @@ pub(super) struct Memory {
     pub runs: Runs,
     /// Whether the compactor is writing a run.
     pub is_writing_run: bool,
+    /// Whether its last try has failed, so that it is waiting before the next.
+    pub is_compaction_put_off: bool,
     pub flushing: Option<Arc<Memtable>>,
     pub active: Memtable,
 }
 
 impl Memory {
     pub fn new(flushed: FlushMarker, runs: Runs, active: Memtable) -> Self {
-        Self { flushed, runs, is_writing_run: false, flushing: None, active }
+        Self {
+            flushed,
+            runs,
+            is_writing_run: false,
+            is_compaction_put_off: false,
+            flushing: None,
+            active,
+        }
     }
 
     /// The memtables, oldest first.
@@ -50,12 +59,11 @@ impl Memory {
         self.flushing.is_some() || self.is_writing_run
     }
 
-    /// Replaces the active memtable with an empty one, and returns the full one to be flushed.
-    pub fn begin_flush(&mut self) -> Arc<Memtable> {
+    /// Replaces the active memtable with an empty one. The full one then waits to be flushed.
+    pub fn begin_flush(&mut self) {
         let next = self.active.successor();
-        let full = Arc::new(std::mem::replace(&mut self.active, next));
-        self.flushing = Some(full.clone());
-        full
+        let full = std::mem::replace(&mut self.active, next);
+        self.flushing = Some(Arc::new(full));
     }
 
     /// Lets readers find the flushed memtable's content in the tables and in `run`.

@@ -7,16 +7,14 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::commit_group::CommitGroup;
+use super::flush_weight::flush_weight;
 use super::postings::Postings;
 use crate::error::Result;
 use crate::raw::{Head, Position, Stored};
 use crate::store::{StateKey, missing};
 
-/// The weight at which a memtable is flushed. A higher one gives fewer and larger runs, but takes
-/// more memory, and leaves more of the journal to replay when opening. `scale` measures both costs.
-pub(super) const FLUSH_WEIGHT: usize = 80 << 20;
 /// The weight of a change to the state, beyond its bytes: its allocations and its place in the
-/// tree. Without it, many small changes would take far more memory than [`FLUSH_WEIGHT`].
+/// tree. Without it, many small changes would take far more memory than their weight.
 const STATE_ENTRY_WEIGHT: usize = 200;
 
 pub(super) struct Memtable {
@@ -47,7 +45,12 @@ impl Memtable {
     }
 
     pub fn is_full(&self) -> bool {
-        self.weight >= FLUSH_WEIGHT
+        self.weight >= flush_weight()
+    }
+
+    /// Whether it has grown so far beyond full that it must take no more events.
+    pub fn is_overfull(&self) -> bool {
+        self.weight >= 2 * flush_weight()
     }
 
     pub fn add(&mut self, group: CommitGroup) -> Result<()> {

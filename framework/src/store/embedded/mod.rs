@@ -29,8 +29,13 @@
 //!
 //! | File | Holds |
 //! |---|---|
+//! | [`access`] | The modes and owners of files |
 //! | [`files`] | Changes to a directory that survive a power cut |
+//! | [`lock`] | One app at a time, and waiting for one that is closing |
+//! | [`flush_weight`] | How much a memtable holds |
+//! | [`fjall_guards`] | Every guard against a fault of fjall |
 //! | [`tables`] | How fjall is configured, and how its errors become ours |
+//! | [`runtime`] | Whether the caller's thread may wait for the disk |
 //! | [`inline_read`] | The time budget for reads on the caller's thread |
 //! | [`block`] | How records are packed into blocks |
 //! | [`log_tables`] | Writing and finding blocks in fjall |
@@ -43,9 +48,10 @@
 //! | [`journal_format`] | The journal's file names, frames and ack marker |
 //! | [`journal_reader`] | Reading the journal, and telling a torn tail from damage |
 //! | [`journal`] | Appending to the journal |
-//! | [`directory`] | The lock, the format version and first creation |
+//! | [`directory`] | The owner, the format version and first creation |
 //! | [`index`] | Posting lists on disk |
-//! | [`disk`] | The open databases and their directory |
+//! | [`dump`] | Dumps of the keyed state, which end when the store closes |
+//! | [`disk`] | The open database and index, and their directory |
 //! | [`memory`] | The memtables and the list of runs |
 //! | [`shared`] | What readers, the writer and the background threads share |
 //! | [`keyed`] | Reading the keyed state |
@@ -55,6 +61,7 @@
 //! | [`search`] | Answering a scan |
 //! | [`flush`] | Writing a memtable to the tables |
 //! | [`compactor`] | The thread that clusters and merges runs |
+//! | [`flusher`] | When to flush, and when to put it off |
 //! | [`writer`] | Group commit |
 //! | [`recovery`] | Rebuilding the memory when the store opens |
 //! | [`repair`](mod@repair) | Cutting a damaged journal |
@@ -62,6 +69,7 @@
 //! | [`turn`] | Handing a commit to the writer |
 //! | [`handle`] | [`Embedded`], which implements the store's traits |
 
+mod access;
 mod block;
 mod clause_walk;
 mod collector;
@@ -71,10 +79,14 @@ mod cursor;
 mod data;
 mod directory;
 mod disk;
+mod dump;
 mod fetch;
 mod files;
+mod fjall_guards;
 mod flush;
 mod flush_marker;
+mod flush_weight;
+mod flusher;
 mod handle;
 mod index;
 mod inline_read;
@@ -82,6 +94,7 @@ mod journal;
 mod journal_format;
 mod journal_reader;
 mod keyed;
+mod lock;
 mod log_tables;
 mod memory;
 mod memtable;
@@ -89,6 +102,7 @@ mod open_store;
 mod postings;
 mod recovery;
 mod repair;
+mod runtime;
 mod search;
 mod shared;
 mod tables;

@@ -32,6 +32,8 @@ pub(super) struct OpenStore {
     /// `None` once closing has begun.
     queue: Mutex<Option<WriterQueue>>,
     writer: SharedWriter,
+    /// `None` once closed.
+    writer_thread: Mutex<Option<JoinHandle<()>>>,
     pub inline_reads: InlineReadBudget,
 }
 
@@ -40,27 +42,20 @@ struct WriterQueue {
     requests: mpsc::Sender<WriteRequest>,
     /// The end of the log once every request has been written.
     tip: Head,
-    thread: JoinHandle<()>,
 }
 
 impl WriterQueue {
-    fn start(writer: SharedWriter, tip: Head) -> Result<Self> {
+    /// The thread ends once the queue has been dropped, and all that was in it is written.
+    fn start(writer: SharedWriter, tip: Head) -> Result<(Self, JoinHandle<()>)> {
         let (requests, receiver) = mpsc::channel();
         let builder = thread::Builder::new().name("bailiwick-writer".into());
         let thread =
             builder.spawn(move || Writer::run(&writer, &receiver)).map_err(Error::store)?;
-        Ok(Self { requests, tip, thread })
+        Ok((Self { requests, tip }, thread))
     }
 
     fn send(&self, request: WriteRequest) -> Result<()> {
         self.requests.send(request).map_err(|_| writer_gone())
-    }
-
-    /// Closes the channel, and waits until the thread has written what was in it.
-    fn finish(self) {
-        drop(self.requests);
-        // If the thread has panicked, its callers have already got an error.
-        let _ = self.thread.join();
     }
 }
 
@@ -74,13 +69,14 @@ impl OpenStore {
         let shared = Arc::new(Shared::new(memory));
         let writer = Writer::new(disk.clone(), shared.clone(), journal)?;
         let writer = Arc::new(Mutex::new(Some(writer)));
-        let queue = WriterQueue::start(writer.clone(), tip)?;
+        let (queue, writer_thread) = WriterQueue::start(writer.clone(), tip)?;
         Ok(Self {
             shared,
             index_epoch: disk.index.epoch,
             disk: RwLock::new(Some(disk)),
             queue: Mutex::new(Some(queue)),
             writer,
+            writer_thread: Mutex::new(Some(writer_thread)),
             inline_reads: InlineReadBudget::new(Instant::now()),
         })
     }
@@ -148,14 +144,27 @@ impl OpenStore {
         Ok(written)
     }
 
+    /// Takes no more requests, and has whoever opens the directory wait until [`Self::close`] has
+    /// ended. This does not wait for the disk.
+    pub fn begin_closing(&self) {
+        // If this fails, closing has begun already.
+        let _ = self.with_disk(|_, disk| {
+            if self.queue.lock().take().is_some() {
+                disk.directory.lock.announce_closing();
+            }
+            Ok(())
+        });
+    }
+
     /// This blocks until the files are closed.
     pub fn close(&self) {
+        self.begin_closing();
         // This lock is held throughout, so that a second caller also waits until the files are
         // closed.
         let mut disk = self.disk.write();
-        let queue = self.queue.lock().take();
-        if let Some(queue) = queue {
-            queue.finish();
+        if let Some(thread) = self.writer_thread.lock().take() {
+            // If the thread has panicked, its callers have already got an error.
+            let _ = thread.join();
             // The thread drops the writer as it ends, unless it has panicked.
             *self.writer.lock() = None;
         }

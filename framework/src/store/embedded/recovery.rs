@@ -10,6 +10,7 @@ use super::commit_group::CommitGroup;
 use super::data::Data;
 use super::directory::Directory;
 use super::disk::Disk;
+use super::dump::OpenDumps;
 use super::flush::flush;
 use super::flush_marker::FlushMarker;
 use super::index::disk_index::DiskIndex;
@@ -85,10 +86,10 @@ pub(super) fn recover(directory: Directory, opening: Opening) -> Result<(Disk, M
 
     // The checks have passed, so from here on the files may change.
     if opening == Opening::Reindexed {
-        DiskIndex::remove(&directory.path)?;
+        DiskIndex::clear(&directory.path)?;
     }
     let (index, mut runs) = DiskIndex::open(&directory.path, &data.log, flushed.watermark())?;
-    let disk = Disk { data, index, directory };
+    let disk = Disk { dumps: OpenDumps::default(), data, index, directory };
     let path = &disk.directory.path;
     // A crash may have come between the last flush and its retiring of the file. Usually the file
     // is gone, and this fails.
@@ -101,5 +102,7 @@ pub(super) fn recover(directory: Directory, opening: Opening) -> Result<(Disk, M
         runs.push(run);
     }
     let journal = Journal::resume(path, &contents, head.position).map_err(Error::store)?;
+    // Closing does this too, but a tool can be killed before that.
+    disk.directory.return_to_owner();
     Ok((disk, Memory::new(flushed, runs, active), journal))
 }

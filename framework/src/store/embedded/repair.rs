@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use fs_err::{self as fs, File};
 
 use super::data::Data;
-use super::directory::Directory;
-use super::files::{link_tree, sync_directory};
+use super::directory::{COPY_PREFIX, Directory, NAME_PREFIX};
+use super::files::{create_directory, link_tree, sync_directory};
+use super::lock::{CLOSING_FILE, LOCK_FILE};
 use super::recovery::Recovered;
 use super::tables::DATA_FOLDER;
 use crate::error::{Error, Result};
@@ -59,7 +60,7 @@ pub fn repair(directory: impl AsRef<Path>) -> Result<Option<Repair>> {
 fn unused_copy_path(directory: &Path) -> PathBuf {
     let mut number = 1;
     loop {
-        let path = directory.join(format!("before-repair-{number}"));
+        let path = directory.join(format!("{COPY_PREFIX}{number}"));
         if !path.exists() {
             return path;
         }
@@ -69,13 +70,16 @@ fn unused_copy_path(directory: &Path) -> PathBuf {
 
 /// Copies the store without its index, which can be rebuilt.
 fn save_copy(directory: &Path, copy: &Path) -> io::Result<()> {
-    fs::create_dir(copy)?;
+    create_directory(copy)?;
     // Tables never change, so hard links will do for them.
     link_tree(&directory.join(DATA_FOLDER), &copy.join(DATA_FOLDER))?;
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         let name = entry.file_name();
-        if entry.file_type()?.is_file() && name.to_string_lossy().starts_with("bailiwick.") {
+        let is_ours = name.to_string_lossy().starts_with(NAME_PREFIX);
+        // Windows lets nobody else read a locked file.
+        let is_lock = name == LOCK_FILE || name == CLOSING_FILE;
+        if entry.file_type()?.is_file() && is_ours && !is_lock {
             let target = copy.join(name);
             fs::copy(entry.path(), &target)?;
             File::options().write(true).open(target)?.sync_all()?;

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use super::memory::Memory;
@@ -17,6 +17,8 @@ pub(super) struct Shared {
     /// The first failed write. After it, what is on disk is unknown until the store is opened
     /// again.
     failure: OnceLock<Error>,
+    /// Why no turn can begin for now. Unlike a failure, it passes.
+    stall: Mutex<Option<Error>>,
     /// How many callers wait for commits that have been queued and not yet answered.
     waiting_callers: AtomicUsize,
 }
@@ -27,6 +29,7 @@ impl Shared {
             head: watch::Sender::new(memory.active.head),
             memory: RwLock::new(memory),
             failure: OnceLock::new(),
+            stall: Mutex::new(None),
             waiting_callers: AtomicUsize::new(0),
         }
     }
@@ -40,6 +43,15 @@ impl Shared {
 
     pub fn failure(&self) -> Option<&Error> {
         self.failure.get()
+    }
+
+    pub fn set_stall(&self, cause: Option<Error>) {
+        *self.stall.lock() = cause;
+    }
+
+    /// Why no turn can begin, for good or for now.
+    pub fn refusal(&self) -> Option<Error> {
+        self.failure().cloned().or_else(|| self.stall.lock().clone())
     }
 
     pub fn waiting_callers(&self) -> usize {

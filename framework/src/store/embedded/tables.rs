@@ -1,30 +1,34 @@
-//! How our two fjall databases are configured, and how fjall's errors become ours.
+//! How our fjall database is configured, and how fjall's errors become ours.
 //!
 //! Data reaches fjall only by ingestion of sorted tables, so fjall's own journals stay empty.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use fjall::config::{CompressionPolicy, FilterPolicy, PartitioningPolicy, PinningPolicy};
+use fjall::compaction::Leveled;
+use fjall::config::{BlockSizePolicy, CompressionPolicy, FilterPolicy};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions};
 use fs_err as fs;
 
-use super::files::{remove_tree, sync_directory, with_path};
+use super::files::{create_directory, remove_tree, sync_directory, with_path};
+use super::fjall_guards::{cache_bytes, keyspace_options};
+use super::flush_weight::flush_weight;
 use crate::error::{Error, Result, guarded};
 
 /// The folder of the database with the log and the keyed state.
 pub(super) const DATA_FOLDER: &str = "bailiwick.db";
-/// The folder of the database with the index.
+/// The folder of the index's runs.
 pub(super) const INDEX_FOLDER: &str = "bailiwick.index";
 
-/// The size of fjall's block cache for the log and the state. The log is read once and passed on,
-/// so a larger cache would only churn memory.
-const DATA_CACHE_BYTES: u64 = 2 << 20;
-/// The size of fjall's block cache for the index. It trades memory for fewer reads of the pages
-/// that many tags share.
-const INDEX_CACHE_BYTES: u64 = 8 << 20;
+/// The size at which fjall ends one of its own blocks in the log's tables. A smaller size makes a
+/// point read cheaper, and the tables' indexes larger.
+const LOG_TABLE_BLOCK_BYTES: u32 = 4 << 10;
+/// Compaction writes tables of this many percent of a memtable's weight. That gives fjall's default
+/// of 64 MiB, and keeps its levels in proportion when a test shrinks the memtable.
+const TABLE_PERCENT: u64 = 80;
 /// More workers would compact sooner, but fjall can then hang once they have died of a disk error.
 const WORKER_THREADS: usize = 1;
-/// How many table files each database keeps open. More would save reopening them, but both together
+/// How many table files are kept open. More would save reopening them, but with the index's they
 /// must stay well below the usual limit of 1,024 for a process.
 const MAX_OPEN_FILES: usize = 256;
 
@@ -43,10 +47,9 @@ pub(super) fn fjall_error(path: &Path) -> impl Fn(fjall::Error) -> Error + Copy 
 }
 
 pub(super) fn open_database(path: &Path) -> Result<Database> {
-    let cache = if path.ends_with(DATA_FOLDER) { DATA_CACHE_BYTES } else { INDEX_CACHE_BYTES };
     let builder = Database::builder(path)
         .worker_threads(WORKER_THREADS)
-        .cache_size(cache)
+        .cache_size(cache_bytes())
         .max_cached_files(Some(MAX_OPEN_FILES));
     guarded(|| builder.open().map_err(fjall_error(path)))
 }
@@ -58,6 +61,7 @@ pub(super) fn create_database(
 ) -> Result<()> {
     let unfinished = path.with_added_extension("new");
     remove_tree(&unfinished).map_err(Error::store)?;
+    create_directory(&unfinished).map_err(Error::store)?;
     let database = open_database(&unfinished)?;
     fill(&database)?;
     drop(database);
@@ -75,19 +79,17 @@ pub(super) fn existing_keyspace(database: &Database, path: &Path, name: &str) ->
     database.keyspace(name, KeyspaceCreateOptions::default).map_err(fjall_error(path))
 }
 
-/// Options that keep each table's own index and filter in memory, outside the cache.
-pub(super) fn pinned_options() -> KeyspaceCreateOptions {
-    KeyspaceCreateOptions::default()
-        .index_block_pinning_policy(PinningPolicy::all(true))
-        .index_block_partitioning_policy(PartitioningPolicy::all(false))
-        .filter_block_pinning_policy(PinningPolicy::all(true))
-        .filter_block_partitioning_policy(PartitioningPolicy::all(false))
+pub(super) fn state_options() -> KeyspaceCreateOptions {
+    let table_bytes = flush_weight() as u64 * TABLE_PERCENT / 100;
+    let strategy = Leveled::default().with_table_target_size(table_bytes);
+    keyspace_options().compaction_strategy(Arc::new(strategy))
 }
 
-/// As [`pinned_options`], without filters or compression. A filter only speeds up look-ups of
-/// absent keys, which the log and the index seldom make.
-pub(super) fn unfiltered_options() -> KeyspaceCreateOptions {
-    pinned_options()
+/// The log's tables have no filters or compression. A filter only speeds up look-ups of absent
+/// keys, which the log seldom makes.
+pub(super) fn log_options() -> KeyspaceCreateOptions {
+    keyspace_options()
+        .data_block_size_policy(BlockSizePolicy::all(LOG_TABLE_BLOCK_BYTES))
         .filter_policy(FilterPolicy::disabled())
         .data_block_compression_policy(CompressionPolicy::disabled())
 }

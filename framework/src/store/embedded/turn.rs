@@ -24,8 +24,8 @@ pub(super) struct EmbeddedTurn {
 
 impl EmbeddedTurn {
     pub fn begin(store: Arc<OpenStore>, reads: Box<dyn Store>) -> Result<Self> {
-        if let Some(error) = store.shared.failure() {
-            return Err(error.clone());
+        if let Some(error) = store.shared.refusal() {
+            return Err(error);
         }
         let head = store.tip()?;
         Ok(Self { store, reads, head })

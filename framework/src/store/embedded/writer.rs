@@ -5,8 +5,8 @@
 //! - Whoever has seen a head or an answer finds that commit in memory.
 //! - After one failed write, every later one is refused.
 
-use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -15,12 +15,12 @@ use tokio::sync::oneshot;
 
 use super::block::Block;
 use super::commit_group::CommitGroup;
-use super::compactor::Compactor;
 use super::disk::Disk;
-use super::flush::start_flush;
+use super::flusher::Flusher;
 use super::inline_read::Deadline;
 use super::journal::Journal;
 use super::keyed;
+use super::runtime::is_only_runtime_thread;
 use super::shared::Shared;
 use crate::error::{Error, Result, guarded};
 use crate::raw::{Head, Stored};
@@ -93,9 +93,7 @@ pub(super) struct Writer {
     disk: Arc<Disk>,
     shared: Arc<Shared>,
     journal: Journal,
-    /// The thread of the last flush, which may have ended.
-    flush: Option<JoinHandle<()>>,
-    compactor: Compactor,
+    flusher: Flusher,
     /// When the last group commit ended.
     idle_since: Instant,
     /// How long the last sync took.
@@ -106,13 +104,12 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn new(disk: Arc<Disk>, shared: Arc<Shared>, journal: Journal) -> Result<Self> {
-        let compactor = Compactor::start(disk.clone(), shared.clone())?;
+        let flusher = Flusher::start(disk.clone(), shared.clone())?;
         Ok(Self {
             disk,
             shared,
             journal,
-            flush: None,
-            compactor,
+            flusher,
             idle_since: Instant::now(),
             last_sync: Duration::ZERO,
             last_callers: 0,
@@ -121,22 +118,33 @@ impl Writer {
 
     /// The writer's thread. It ends, and drops the writer, once the channel is closed and empty.
     pub fn run(shared_writer: &SharedWriter, requests: &mpsc::Receiver<WriteRequest>) {
-        for first in requests {
+        let mut next_check = None;
+        loop {
+            let received = match next_check {
+                Some(time) => requests.recv_timeout(time),
+                None => requests.recv().map_err(RecvTimeoutError::from),
+            };
             let mut locked = shared_writer.lock();
             let Some(writer) = locked.as_mut() else { return };
-            let mut waiting = vec![first];
-            while let Ok(request) = requests.recv_timeout(writer.time_to_gather()) {
-                waiting.push(request);
+            match received {
+                Ok(first) => writer.gather_and_commit(first, requests),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => {
+                    writer.flusher.wait();
+                    *locked = None;
+                    return;
+                }
             }
-            writer.commit_group(waiting);
-            if let Err(error) = writer.flush_if_due() {
-                writer.shared.fail(&error);
-            }
+            next_check = writer.flusher.advance(&mut writer.journal);
         }
-        let mut locked = shared_writer.lock();
-        if let Some(mut writer) = locked.take() {
-            writer.wait_for_flush();
+    }
+
+    fn gather_and_commit(&mut self, first: WriteRequest, requests: &mpsc::Receiver<WriteRequest>) {
+        let mut waiting = vec![first];
+        while let Ok(request) = requests.recv_timeout(self.time_to_gather()) {
+            waiting.push(request);
         }
+        self.commit_group(waiting);
     }
 
     /// How much longer to wait for more requests. See [`SLOW_SYNC`].
@@ -159,6 +167,10 @@ impl Writer {
             return false;
         }
         if self.idle_since.elapsed() + self.last_sync >= INLINE_COMMIT_TIME {
+            return false;
+        }
+        // The next sync can take far longer than the last.
+        if is_only_runtime_thread() {
             return false;
         }
         // An inline commit must not overtake one that is still in the queue.
@@ -275,28 +287,5 @@ impl Writer {
             self.last_sync = start.elapsed();
         }
         Ok(head)
-    }
-
-    fn flush_if_due(&mut self) -> Result<()> {
-        if !self.shared.memory.read().is_flush_due() {
-            return Ok(());
-        }
-        // Waiting for the last flush bounds the memory at two memtables when the disk is slow.
-        self.wait_for_flush();
-        if self.shared.failure().is_some() {
-            return Ok(());
-        }
-        // The journal file must be complete before its flush can retire it.
-        self.journal.rotate().map_err(Error::store)?;
-        let flush = start_flush(self.disk.clone(), self.shared.clone(), self.compactor.thread())?;
-        self.flush = Some(flush);
-        Ok(())
-    }
-
-    fn wait_for_flush(&mut self) {
-        if let Some(flush) = self.flush.take() {
-            // A flush reports its own failure, or its panic, through `Shared::fail`.
-            let _ = flush.join();
-        }
     }
 }

@@ -1,22 +1,21 @@
 //! Writing a run: packing sorted entries into pages.
 //!
-//! A run is written in one ingestion, with its footer, so it exists whole or not at all. A page
-//! holds at most one list of each term, because a reader looks for only one.
+//! A page holds at most one list of each term, because a reader looks for only one.
 
-use fjall::Keyspace;
+use std::sync::Arc;
 
 use super::super::postings::Posting;
-use super::super::tables::fjall_error;
 use super::filter::BloomFilter;
-use super::page::{entries, malformed_index, page_key, put_entry, put_list};
-use super::run::{Coverage, FOOTER_KEY, Run, RunFooter};
-use crate::error::Result;
+use super::page::{MalformedIndex, entries, put_entry, put_list};
+use super::run::{Coverage, Run, RunFooter};
+use super::run_file::{RunFileWriter, RunFolder};
+use crate::error::{Error, Result};
 use crate::raw::Position;
 use crate::raw::record::to_bytes;
 use crate::store::Term;
 
-/// Short lists share a page of up to this size. Larger pages mean fewer keys and a smaller footer,
-/// but more to read and skip for one term.
+/// Short lists share a page of up to this size. Larger pages mean a smaller footer, but more
+/// to read and skip for one term.
 const PAGE_BYTES: usize = 8 << 10;
 /// A list of bare postings goes on in another page once it has this size. Smaller parts let a read
 /// of a short span load less, and make a read of the whole list load more pages.
@@ -25,25 +24,23 @@ const BARE_LIST_BYTES: usize = 6 << 10;
 /// few pages.
 const CLUSTERED_LIST_BYTES: usize = 32 << 10;
 
-/// Stores a page under its key.
-type PageSink<'a> = dyn FnMut(&[u8], &[u8]) -> Result<()> + 'a;
+/// Stores a page, and returns the offset at which it ends.
+type PageSink<'a> = dyn FnMut(&[u8]) -> Result<u64> + 'a;
 
-/// Writes a run of at most `max_terms` terms into an empty keyspace. `fill` adds the entries.
+/// Writes a run of at most `max_terms` terms into a new file. `fill` adds the entries.
 pub(super) fn build_run(
-    pages: Keyspace,
+    folder: &Arc<RunFolder>,
     coverage: Coverage,
     max_terms: usize,
     fill: impl FnOnce(&mut RunBuilder<'_>) -> Result<()>,
 ) -> Result<Run> {
-    let failed = fjall_error(pages.path());
-    let mut ingestion = pages.start_ingestion().map_err(failed)?;
-    let mut sink = |key: &[u8], page: &[u8]| ingestion.write(key, page).map_err(failed);
+    let mut writer = RunFileWriter::create(folder).map_err(Error::store)?;
+    let mut sink = |page: &[u8]| writer.add_section(page).map_err(Error::store);
     let mut builder = RunBuilder::new(&mut sink, coverage, max_terms);
     fill(&mut builder)?;
     let footer = builder.finish()?;
-    ingestion.write(FOOTER_KEY, &*to_bytes(&footer)).map_err(failed)?;
-    ingestion.finish().map_err(failed)?;
-    Ok(Run::new(pages.clone(), footer))
+    let file = writer.finish(&to_bytes(&footer)).map_err(Error::store)?;
+    Ok(Run::new(file, footer))
 }
 
 /// Takes entries in the order of their terms, and then of their positions.
@@ -64,7 +61,13 @@ impl<'a> RunBuilder<'a> {
         let filter = BloomFilter::with_room_for(max_terms);
         Self {
             sink,
-            footer: RunFooter { coverage, terms: 0, page_ends: Vec::new(), filter },
+            footer: RunFooter {
+                coverage,
+                terms: 0,
+                page_ends: Vec::new(),
+                offsets: vec![0],
+                filter,
+            },
             page: Vec::new(),
             page_end: (Term(0), Position::ZERO),
             term: None,
@@ -82,7 +85,7 @@ impl<'a> RunBuilder<'a> {
 
     /// Adds a list that [`Run::lists`] gave, without decoding more than its first entry.
     pub(super) fn add_list(&mut self, term: Term, list: &[u8]) -> Result<()> {
-        let (first, copy) = entries(list).next().ok_or_else(malformed_index)?;
+        let (first, copy) = entries(list).next().ok_or(MalformedIndex)??;
         self.prepare_for(term, first, copy)?;
         self.list.extend_from_slice(list);
         Ok(())
@@ -118,8 +121,7 @@ impl<'a> RunBuilder<'a> {
 
     fn end_page(&mut self) -> Result<()> {
         if !self.page.is_empty() {
-            let key = page_key(self.footer.page_ends.len());
-            (self.sink)(&key, &self.page)?;
+            self.footer.offsets.push((self.sink)(&self.page)?);
             self.footer.page_ends.push(self.page_end);
             self.page.clear();
         }
@@ -132,6 +134,7 @@ impl<'a> RunBuilder<'a> {
         // The footer stays in memory, and merged runs can have far fewer terms than their sum.
         self.footer.filter.shrink_to(self.footer.terms);
         self.footer.page_ends.shrink_to_fit();
+        self.footer.offsets.shrink_to_fit();
         Ok(self.footer)
     }
 }
@@ -145,7 +148,7 @@ mod tests {
     fn footer_of(lengths: &[u64]) -> RunFooter {
         let start = Default::default();
         let coverage = Coverage { from: start, to: start, epoch: 0, is_clustered: false };
-        let mut sink = |_: &[u8], _: &[u8]| Ok(());
+        let mut sink = |_: &[u8]| Ok(0);
         let mut builder = RunBuilder::new(&mut sink, coverage, lengths.len());
         for (term, length) in (0..).zip(lengths) {
             for position in 1..=*length {

@@ -10,6 +10,7 @@ use std::cmp::Reverse;
 use bytes::Bytes;
 use fjall::Keyspace;
 use foldhash::{HashMap, HashMapExt};
+use itertools::Itertools;
 use smallvec::SmallVec;
 
 use super::super::log_tables::blocks_in;
@@ -48,7 +49,7 @@ pub fn cluster(
 ) -> Result<()> {
     let span = run.coverage().span();
     let lists = run.lists().collect::<Result<Vec<_>>>()?;
-    let lengths = list_lengths(&lists, run.terms());
+    let lengths = list_lengths(&lists, run.terms())?;
     let max_length = span.len() as usize / DENSE_ONE_IN;
     let sparse_length = |term| lengths.get(&term).copied().filter(|length| *length <= max_length);
 
@@ -64,7 +65,8 @@ pub fn cluster(
 
     for (term, list) in lists {
         check_running()?;
-        for (posting, _) in entries(&list) {
+        for entry in entries(&list) {
+            let (posting, _) = entry?;
             let copy = copy_for(&planned, span.after.next(), term, posting.position());
             builder.add(term, posting, copy.unwrap_or_default())?;
         }
@@ -73,12 +75,12 @@ pub fn cluster(
 }
 
 /// How many postings each term has, over all parts of its list.
-fn list_lengths(lists: &[(Term, Bytes)], terms: usize) -> HashMap<Term, usize> {
+fn list_lengths(lists: &[(Term, Bytes)], terms: usize) -> Result<HashMap<Term, usize>> {
     let mut lengths = HashMap::with_capacity(terms);
     for (term, list) in lists {
-        *lengths.entry(*term).or_default() += entries(list).count();
+        *lengths.entry(*term).or_default() += entries(list).process_results(|all| all.count())?;
     }
-    lengths
+    Ok(lengths)
 }
 
 /// The copy that a term's list gets at `position`. `planned` starts at the position `first`.

@@ -1,4 +1,4 @@
-//! The database of runs. It is apart from the log's, so that it can be thrown away and rebuilt.
+//! The folder of runs. It is apart from the log, so that it can be thrown away and rebuilt.
 //!
 //! No manifest lists the runs. Each says what it covers, and opening chains them from the start of
 //! the log, preferring the longest. So a flush or a compaction can be cut short anywhere: runs that
@@ -8,42 +8,36 @@ use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fjall::config::BlockSizePolicy;
-use fjall::{Database, Keyspace, KeyspaceCreateOptions};
+use fjall::Keyspace;
+use fs_err as fs;
 
-use super::super::files::remove_tree;
+use super::super::files::{create_directory, remove_entry};
 use super::super::flush_marker::Watermark;
+use super::super::flush_weight::flush_weight;
 use super::super::log_tables::blocks_in;
-use super::super::memtable::FLUSH_WEIGHT;
 use super::super::postings::Postings;
-use super::super::tables::{
-    INDEX_FOLDER, create_database, existing_keyspace, fjall_error, open_database,
-    unfiltered_options,
-};
+use super::super::tables::INDEX_FOLDER;
 use super::builder::{RunBuilder, build_run};
 use super::run::{Coverage, Run, Runs};
-use crate::error::{Error, Result, guarded};
+use super::run_file::RunFolder;
+use crate::error::{Error, Result};
 use crate::random::unique_id;
 use crate::raw::Span;
 
-/// The one keyspace that is no run. See [`DiskIndex::delete_keyspace`].
-const LATEST_KEYSPACE: &str = "latest";
-/// The size at which fjall ends one of its own blocks. It is below the size of a page, so that
-/// reading one page loads no other. The price is an entry for each page in the table's index.
-const TABLE_BLOCK_BYTES: u32 = 1 << 10;
-
 pub struct DiskIndex {
-    database: Database,
-    path: PathBuf,
+    folder: Arc<RunFolder>,
     /// See [`Coverage::epoch`].
     pub epoch: u64,
 }
 
 impl DiskIndex {
-    /// Opens the index up to `flushed`, and rebuilds from the log whatever is missing or
-    /// unreadable.
+    /// Opens the index up to `flushed`, and rebuilds from the log whatever is missing or damaged.
+    /// An error of the disk fails the open, since it may pass, and a rebuild can take hours.
     pub fn open(directory: &Path, log: &Keyspace, flushed: Watermark) -> Result<(Self, Runs)> {
-        let (mut index, mut runs) = Self::open_or_create(directory, flushed)?;
+        let path = directory.join(INDEX_FOLDER);
+        create_directory(&path).map_err(Error::store)?;
+        let mut index = Self { folder: RunFolder::new(path), epoch: 0 };
+        let mut runs = index.chain_runs(flushed)?;
         match runs.last().map(|run| run.coverage()) {
             Some(last) if last.to == flushed => index.epoch = last.epoch,
             _ => {
@@ -54,28 +48,11 @@ impl DiskIndex {
         Ok((index, runs))
     }
 
-    pub fn remove(directory: &Path) -> Result<()> {
-        remove_tree(&directory.join(INDEX_FOLDER)).map_err(Error::store)
-    }
-
-    fn open_or_create(directory: &Path, flushed: Watermark) -> Result<(Self, Runs)> {
+    /// Deletes all runs. The folder stays, with its owner and mode.
+    pub fn clear(directory: &Path) -> Result<()> {
         let path = directory.join(INDEX_FOLDER);
-        if path.exists() {
-            match guarded(|| Self::open_existing(&path, flushed)) {
-                Ok(opened) => return Ok(opened),
-                Err(error) => tracing::warn!(%error, "the index is rebuilt from the log"),
-            }
-        }
-        Self::remove(directory)?;
-        create_database(&path, |_| Ok(()))?;
-        Self::open_existing(&path, flushed)
-    }
-
-    /// The caller sets the epoch, which depends on whether the runs reach `flushed`.
-    fn open_existing(path: &Path, flushed: Watermark) -> Result<(Self, Runs)> {
-        let index = Self { database: open_database(path)?, path: path.to_owned(), epoch: 0 };
-        let runs = index.chain_runs(flushed)?;
-        Ok((index, runs))
+        create_directory(&path).map_err(Error::store)?;
+        paths_in(&path)?.iter().try_for_each(|path| remove_entry(path)).map_err(Error::store)
     }
 
     /// The runs that follow each other from the start, up to `flushed`. It deletes all others.
@@ -93,23 +70,21 @@ impl DiskIndex {
             if from == end_of(&chain) && is_flushed {
                 chain.push(Arc::new(run));
             } else {
-                self.delete_run(&run)?;
+                run.delete();
             }
         }
         Ok(chain)
     }
 
-    /// Opens every complete run, and deletes those whose writing was cut short.
+    /// Opens every sound run, and deletes all else: runs that are damaged or were cut short, and
+    /// the fjall database that was the index of format 1.
     fn open_runs(&self) -> Result<Vec<Run>> {
         let mut runs = Vec::new();
-        for name in self.database.list_keyspace_names() {
-            if *name == *LATEST_KEYSPACE {
-                continue;
-            }
-            let pages = existing_keyspace(&self.database, &self.path, &name)?;
-            match Run::open(pages.clone())? {
-                Some(run) => runs.push(run),
-                None => self.delete_keyspace(pages)?,
+        for path in paths_in(&self.folder.path)? {
+            match Run::open(&self.folder, &path) {
+                Ok(run) => runs.push(run),
+                Err(Error::Damaged(_)) => remove_entry(&path).map_err(Error::store)?,
+                Err(error) => return Err(error),
             }
         }
         Ok(runs)
@@ -119,6 +94,9 @@ impl DiskIndex {
     /// weight.
     fn rebuild(&self, log: &Keyspace, runs: &mut Runs, flushed: Watermark) -> Result<()> {
         let mut from = end_of(runs);
+        if from.position < flushed.position {
+            tracing::warn!(from = %from.position, "the index is rebuilt from the log");
+        }
         let mut postings = Postings::default();
         let mut weight = 0;
         for block in blocks_in(log, Span { after: from.position, until: flushed.position }) {
@@ -126,7 +104,7 @@ impl DiskIndex {
             for stored in block.records() {
                 weight += postings.add(&stored)?;
             }
-            if weight >= FLUSH_WEIGHT && block.span.until < flushed.position {
+            if weight >= flush_weight() && block.span.until < flushed.position {
                 let to = Watermark { position: block.span.until, ..from };
                 runs.push(self.add_run(from, to, &postings)?);
                 from = to;
@@ -154,47 +132,20 @@ impl DiskIndex {
         })
     }
 
-    /// Writes a run of at most `max_terms` terms into a new keyspace. `fill` adds the entries.
+    /// Writes a run of at most `max_terms` terms into a new file. `fill` adds the entries.
     pub fn write_run(
         &self,
         coverage: Coverage,
         max_terms: usize,
         fill: impl FnOnce(&mut RunBuilder<'_>) -> Result<()>,
     ) -> Result<Arc<Run>> {
-        let name = format!("{:x}", unique_id());
-        let pages = self.database.keyspace(&name, run_options).map_err(fjall_error(&self.path))?;
-        match build_run(pages.clone(), coverage, max_terms, fill) {
-            Ok(run) => Ok(Arc::new(run)),
-            Err(error) => {
-                // If this fails too, the next open deletes the keyspace.
-                let _ = self.delete_keyspace(pages);
-                Err(error)
-            }
-        }
-    }
-
-    /// Readers who hold the run can go on reading it.
-    pub fn delete_run(&self, run: &Run) -> Result<()> {
-        self.delete_keyspace(run.pages.clone())?;
-        run.mark_deleted();
-        Ok(())
-    }
-
-    fn delete_keyspace(&self, pages: Keyspace) -> Result<()> {
-        let failed = fjall_error(&self.path);
-        self.database.delete_keyspace(pages).map_err(failed)?;
-        // A write must follow the deletion. When fjall opens, it resumes its sequence numbers from
-        // the live keyspaces only, and gives out the ids of deleted ones again. Without a later
-        // write, this deletion would then also delete a new keyspace.
-        let latest = self.database.keyspace(LATEST_KEYSPACE, unfiltered_options).map_err(failed)?;
-        let mut ingestion = latest.start_ingestion().map_err(failed)?;
-        ingestion.write(LATEST_KEYSPACE, []).map_err(failed)?;
-        ingestion.finish().map_err(failed)
+        build_run(&self.folder, coverage, max_terms, fill).map(Arc::new)
     }
 }
 
-fn run_options() -> KeyspaceCreateOptions {
-    unfiltered_options().data_block_size_policy(BlockSizePolicy::all(TABLE_BLOCK_BYTES))
+fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).map_err(Error::store)?;
+    entries.map(|entry| Ok(entry.map_err(Error::store)?.path())).collect()
 }
 
 /// Where the next run of a chain begins.

@@ -15,14 +15,18 @@ use crate::error::Error;
 use crate::raw::record::{frame, put_frame};
 use crate::store::Term;
 
-pub(super) fn malformed_index() -> Error {
-    Error::Damaged("the index is malformed; `bailiwick reindex` rebuilds it".into())
+/// Damage in the index. It needs no backup, so its error says how to rebuild the index.
+#[derive(Debug, PartialEq)]
+pub(super) struct MalformedIndex;
+
+impl From<MalformedIndex> for Error {
+    fn from(_: MalformedIndex) -> Self {
+        Self::Damaged("the index is malformed; `bailiwick reindex` rebuilds it".into())
+    }
 }
 
-/// The key of a run's page in its keyspace.
-pub(super) fn page_key(number: usize) -> [u8; 4] {
-    (number as u32).to_be_bytes()
-}
+/// A number, and the bytes behind it.
+type PageItem<'a, T> = Result<(T, &'a [u8]), MalformedIndex>;
 
 #[inline]
 pub(super) fn put_list(page: &mut Vec<u8>, term: Term, list: &[u8]) {
@@ -36,14 +40,14 @@ pub(super) fn put_entry(list: &mut Vec<u8>, posting: Posting, copy: &[u8]) {
 
 /// Each term of a page, with its list.
 #[inline]
-pub(super) fn lists(page: &[u8]) -> impl Iterator<Item = (Term, &[u8])> {
-    items(page).map(|(term, list)| (Term(term), list))
+pub(super) fn lists(page: &[u8]) -> impl Iterator<Item = PageItem<'_, Term>> {
+    items(page, Term)
 }
 
 /// Each posting of a list, with its copy or with no bytes.
 #[inline]
-pub(super) fn entries(list: &[u8]) -> impl Iterator<Item = (Posting, &[u8])> {
-    items(list).map(|(posting, copy)| (Posting(posting), copy))
+pub(super) fn entries(list: &[u8]) -> impl Iterator<Item = PageItem<'_, Posting>> {
+    items(list, Posting)
 }
 
 #[inline]
@@ -52,13 +56,25 @@ fn put_item(out: &mut Vec<u8>, number: u64, bytes: &[u8]) {
     put_frame(out, bytes);
 }
 
+/// Bytes that make no whole item give an error, and nothing follows that.
 #[inline]
-fn items(mut rest: &[u8]) -> impl Iterator<Item = (u64, &[u8])> {
+fn items<T>(mut rest: &[u8], wrap: impl Fn(u64) -> T) -> impl Iterator<Item = PageItem<'_, T>> {
     std::iter::from_fn(move || {
-        let number = rest.split_off(..8)?.as_array()?;
-        let bytes = frame(&mut rest)?;
-        Some((u64::from_le_bytes(*number), bytes))
+        if rest.is_empty() {
+            return None;
+        }
+        let Some((number, bytes)) = take_item(&mut rest) else {
+            rest = &[];
+            return Some(Err(MalformedIndex));
+        };
+        Some(Ok((wrap(number), bytes)))
     })
+}
+
+#[inline]
+fn take_item<'a>(rest: &mut &'a [u8]) -> Option<(u64, &'a [u8])> {
+    let number = rest.split_off(..8)?.as_array()?;
+    Some((u64::from_le_bytes(*number), frame(rest)?))
 }
 
 #[cfg(test)]
@@ -71,12 +87,25 @@ mod tests {
         put_entry(&mut list, Posting(1), b"");
         put_entry(&mut list, Posting(2), b"copy");
         assert_eq!(list, b"\x01\0\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x04copy");
-        let read: Vec<_> = entries(&list).map(|(posting, copy)| (posting.0, copy)).collect();
+        let read: Vec<_> =
+            entries(&list).flatten().map(|(posting, copy)| (posting.0, copy)).collect();
         assert_eq!(read, [(1, &b""[..]), (2, b"copy")]);
 
         let mut page = Vec::new();
         put_list(&mut page, Term(7), &list);
         put_list(&mut page, Term(8), &list[..9]);
-        assert_eq!(lists(&page).collect::<Vec<_>>(), [(Term(7), &list[..]), (Term(8), &list[..9])]);
+        let read: Vec<_> = lists(&page).collect();
+        assert_eq!(read, [Ok((Term(7), &list[..])), Ok((Term(8), &list[..9]))]);
+    }
+
+    #[test]
+    fn a_page_that_ends_inside_a_list_is_malformed() {
+        let mut page = Vec::new();
+        put_list(&mut page, Term(7), b"");
+        put_list(&mut page, Term(8), b"entries");
+        for length in 10..page.len() {
+            let read: Vec<_> = lists(&page[..length]).collect();
+            assert_eq!(read, [Ok((Term(7), &b""[..])), Err(MalformedIndex)]);
+        }
     }
 }

@@ -1,16 +1,15 @@
 //! A run: the posting lists of one stretch of the log, packed into pages.
 //!
-//! - A run never changes. Compaction replaces it, and its files last while anyone reads them.
+//! - A run never changes. Compaction replaces it, and its file lasts while anyone reads it.
 //! - Its entries are sorted by term and then by position. A long list spans several pages.
 //! - Its footer stays in memory, so a look-up reads only the pages that can hold its term.
 
+use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use fjall::Keyspace;
-use fs_err::{self as fs, File};
 use itertools::{Either, Itertools};
 use serde::{Deserialize, Serialize};
 
@@ -18,16 +17,13 @@ use super::super::collector::PostingCollector;
 use super::super::flush_marker::Watermark;
 use super::super::inline_read::Deadline;
 use super::super::postings::list_digest;
-use super::super::tables::fjall_error;
 use super::filter::BloomFilter;
-use super::page::{entries, lists, malformed_index, page_key};
-use crate::error::{Error, Result};
+use super::page::{entries, lists};
+use super::run_file::{RunFile, RunFolder};
+use crate::error::Result;
 use crate::raw::record::from_bytes;
 use crate::raw::{Position, Span};
 use crate::store::Term;
-
-/// The footer is written last, so its key sorts after those of the pages.
-pub(super) const FOOTER_KEY: [u8; 5] = [0xff; 5];
 
 /// A chain of runs, oldest first. Each begins where the one before ends.
 pub type Runs = Vec<Arc<Run>>;
@@ -58,31 +54,30 @@ pub(super) struct RunFooter {
     /// For each page, an upper bound of its entries: its last term, and a position that any later
     /// entry of that term lies beyond.
     pub page_ends: Vec<(Term, Position)>,
+    /// Where each page begins in the file, and then where the last one ends.
+    pub offsets: Vec<u64>,
     pub filter: BloomFilter,
 }
 
 pub struct Run {
-    pub(super) pages: Keyspace,
+    file: RunFile,
     footer: RunFooter,
     opened: Instant,
-    is_deleted: AtomicBool,
 }
 
 impl Run {
-    pub(super) fn new(pages: Keyspace, footer: RunFooter) -> Self {
-        Self { pages, footer, opened: Instant::now(), is_deleted: AtomicBool::new(false) }
+    pub(super) fn new(file: RunFile, footer: RunFooter) -> Self {
+        Self { file, footer, opened: Instant::now() }
     }
 
-    /// `None` if its writing was cut short.
-    pub(super) fn open(pages: Keyspace) -> Result<Option<Self>> {
-        let footer = pages.get(FOOTER_KEY).map_err(fjall_error(pages.path()))?;
-        let Some(footer) = footer else { return Ok(None) };
-        Ok(Some(Self::new(pages, from_bytes(&footer)?)))
+    pub(super) fn open(folder: &Arc<RunFolder>, path: &Path) -> Result<Self> {
+        let (file, footer) = RunFile::open(folder, path)?;
+        Ok(Self::new(file, from_bytes(&footer)?))
     }
 
-    /// Has the run free its disk space once its last reader drops it.
-    pub(super) fn mark_deleted(&self) {
-        self.is_deleted.store(true, Ordering::Release);
+    /// Deletes the run once its last reader drops it.
+    pub fn delete(&self) {
+        self.file.mark_obsolete();
     }
 
     pub fn coverage(&self) -> Coverage {
@@ -95,7 +90,7 @@ impl Run {
     }
 
     pub fn disk_space(&self) -> u64 {
-        self.pages.disk_space()
+        self.file.length
     }
 
     /// The time since this process wrote or opened the run.
@@ -131,9 +126,11 @@ impl Run {
                 break;
             }
             deadline.check()?;
-            let page = self.page(number)?;
-            if let Some((_, list)) = lists(&page).find(|(listed, _)| *listed == term) {
-                found.add_page(&page, entries(list));
+            let page = self.file.cached_section(self.page_range(number))?;
+            let own_list = lists(&page)
+                .process_results(|mut lists| lists.find(|(listed, _)| *listed == term))?;
+            if let Some((_, list)) = own_list {
+                entries(list).process_results(|entries| found.add_page(&page, entries))?;
             }
         }
         Ok(())
@@ -149,8 +146,8 @@ impl Run {
         let mut sum = 0;
         for list in self.lists() {
             let (term, list) = list?;
-            let postings = entries(&list).map(|(posting, _copy)| posting);
-            sum += list_digest(term, postings, span);
+            let postings = entries(&list).map_ok(|(posting, _copy)| posting);
+            sum += postings.process_results(|postings| list_digest(term, postings, span))?;
         }
         Ok(sum)
     }
@@ -164,31 +161,13 @@ impl Run {
         self.footer.page_ends.partition_point(|end| *end < (term, position))
     }
 
-    fn page(&self, number: usize) -> Result<Bytes> {
-        match self.pages.get(page_key(number)).map_err(fjall_error(self.pages.path())) {
-            Ok(Some(page)) => Ok(Bytes::from_owner(page)),
-            // Damage here needs no backup, so the error says how to rebuild the index.
-            Ok(None) | Err(Error::Damaged(_)) => Err(malformed_index()),
-            Err(other) => Err(other),
-        }
+    fn page_range(&self, number: usize) -> Range<u64> {
+        self.footer.offsets[number]..self.footer.offsets[number + 1]
     }
 
+    /// This passes the cache by: a merge would only flood it, and a check must read the disk.
     fn lists_of_page(&self, number: usize) -> Result<Vec<(Term, Bytes)>> {
-        let page = self.page(number)?;
-        Ok(lists(&page).map(|(term, list)| (term, page.slice_ref(list))).collect())
-    }
-}
-
-impl Drop for Run {
-    /// fjall keeps the files of a deleted keyspace open, and with them their space on the disk.
-    /// Truncating them frees it. If that fails, the space is only freed later.
-    fn drop(&mut self) {
-        if !*self.is_deleted.get_mut() {
-            return;
-        }
-        let Ok(tables) = fs::read_dir(self.pages.path().join("tables")) else { return };
-        for table in tables.flatten() {
-            let _ = File::create(table.path());
-        }
+        let page = self.file.read_section(self.page_range(number))?;
+        Ok(lists(&page).map_ok(|(term, list)| (term, page.slice_ref(list))).try_collect()?)
     }
 }
