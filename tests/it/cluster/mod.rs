@@ -1,5 +1,6 @@
 //! Several nodes on PostgreSQL. These tests start their own servers.
 
+mod certificates;
 mod chaos;
 mod connections;
 mod standby;

@@ -1,21 +1,24 @@
 //! `sslmode` and `sslrootcert`, with the meanings that libpq gives them.
 
+mod certificate;
+mod chain;
+mod name;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{
-    WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature,
-};
+use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, SignatureScheme};
 use tokio_postgres::Config;
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use self::certificate::{Certificate, Verified, is_signature_valid, public_key};
+use self::chain::ChainCheck;
+use self::name::verify_name;
 use crate::error::{Error, Result};
 
 pub(super) fn configure(
@@ -35,9 +38,7 @@ pub(super) fn configure(
         "require" | "verify-ca" | "verify-full" => SslMode::Require,
         _ => return invalid("`sslmode` takes disable, prefer, require, verify-ca or verify-full"),
     });
-    let default_file =
-        || Some(std::env::home_dir()?.join(".postgresql/root.crt")).filter(|file| file.exists());
-    let certificates = match roots.map(PathBuf::from).or_else(default_file) {
+    let certificates = match roots.map(PathBuf::from).or_else(|| default_file("root.crt")) {
         _ if is_system => Some(rustls_native_certs::load_native_certs().certs),
         None if mode.starts_with("verify") => {
             return invalid(
@@ -54,11 +55,13 @@ pub(super) fn configure(
         }
         _ => None,
     };
-    let roots = certificates.map(|certificates| {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(certificates);
-        roots
-    });
+    let roots = certificates.as_deref().map(parsable);
+    // libpq would refuse the certificates that this file lists, so it cannot be passed over.
+    if roots.is_some() && !is_system && default_file("root.crl").is_some() {
+        return invalid(
+            "revocation lists are not supported, so ~/.postgresql/root.crl cannot be obeyed; move it away",
+        );
+    }
     #[allow(
         deprecated,
         reason = "ring lacks post-quantum key exchange, but builds without a C++ toolchain"
@@ -80,15 +83,24 @@ pub(super) fn configure(
     Ok(MakeRustlsConnect::new(client))
 }
 
+/// One of libpq's files in the user's home, if it exists.
+fn default_file(name: &str) -> Option<PathBuf> {
+    Some(std::env::home_dir()?.join(".postgresql").join(name)).filter(|file| file.exists())
+}
+
+/// A certificate that cannot be read is left out, since the chain may not need it.
+fn parsable(certificates: &[CertificateDer<'_>]) -> Vec<Certificate> {
+    certificates.iter().filter_map(|der| Certificate::parse(der).ok()).collect()
+}
+
+/// In every mode, the server must prove that it has the key of the certificate that it shows.
 #[derive(Debug)]
 struct Verifier {
     /// `None` accepts any issuer.
-    roots: Option<RootCertStore>,
+    roots: Option<Vec<Certificate>>,
     checks_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
-
-type Verified<T> = Result<T, rustls::Error>;
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
@@ -100,16 +112,12 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Verified<ServerCertVerified> {
         if let Some(roots) = &self.roots {
-            let certificate = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(
-                &certificate,
-                roots,
-                intermediates,
-                now,
-                self.algorithms.all,
-            )?;
+            let certificate = Certificate::parse(certificate)?;
+            let sent = &parsable(intermediates);
+            let chain = ChainCheck { trusted: roots, sent, algorithms: &self.algorithms, now };
+            chain.verify(&certificate)?;
             if self.checks_name {
-                verify_server_name(&certificate, name)?;
+                verify_name(&certificate, name)?;
             }
         }
         Ok(ServerCertVerified::assertion())
@@ -121,7 +129,15 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Verified<HandshakeSignatureValid> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        // In TLS 1.2 a scheme does not name the curve, so it can stand for several algorithms.
+        let schemes = self.algorithms.mapping.iter();
+        let used = schemes.filter(|(scheme, _)| *scheme == signature.scheme);
+        let algorithms = used.flat_map(|(_, algorithms)| algorithms.iter().copied());
+        let key = public_key(certificate)?;
+        if !is_signature_valid(&key, algorithms, message, signature.signature()) {
+            return Err(CertificateError::BadSignature.into());
+        }
+        Ok(HandshakeSignatureValid::assertion())
     }
 
     fn verify_tls13_signature(
@@ -130,7 +146,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Verified<HandshakeSignatureValid> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let key = public_key(certificate)?;
+        verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
