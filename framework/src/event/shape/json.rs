@@ -27,9 +27,10 @@ impl Shape {
         Ok(())
     }
 
-    fn read(&self, bytes: &[u8], builds_objects: bool) -> JsonResult<Value> {
+    fn read(&self, bytes: &[u8], keeps_values: bool) -> JsonResult<Value> {
         let budget = (bytes.len() + SLACK_BYTES).saturating_mul(VALUES_PER_BYTE) + self.nodes.len();
-        let mut reader = JsonReader { shape: self, rest: bytes, budget, builds_objects };
+        let mut reader =
+            JsonReader { shape: self, rest: bytes, budget, keeps_values, is_in_key: false };
         let value = reader.value(Self::ROOT, 0)?;
         if reader.rest.is_empty() { Ok(value) } else { Err(Mismatch::new("bytes are left over")) }
     }
@@ -40,8 +41,10 @@ struct JsonReader<'a> {
     rest: &'a [u8],
     /// How many more values may be read.
     budget: usize,
-    /// If false, the fields of structs are read but not kept, which is enough for a check.
-    builds_objects: bool,
+    /// If false, fields and items are read but not kept, which is enough for a check.
+    keeps_values: bool,
+    /// Whether the value that is being read is a map's key, or part of one.
+    is_in_key: bool,
 }
 
 impl JsonReader<'_> {
@@ -90,17 +93,28 @@ impl JsonReader<'_> {
         // No room is reserved, because the stored length may be damaged.
         let mut array = Vec::new();
         for id in items {
-            array.push(self.value(id, depth)?);
+            let item = self.value(id, depth)?;
+            if self.keeps_values {
+                array.push(item);
+            }
         }
         Ok(array.into())
     }
 
     fn map(&mut self, key: Id, value: Id, depth: usize) -> JsonResult<Value> {
         let length: usize = take(&mut self.rest)?;
+        if self.is_in_key || !self.keeps_values {
+            // Inside a key, a map is shown as a list of its keys and values. As text within text, its
+            // own keys would be escaped again at each level, and double in length.
+            return self.array(std::iter::repeat_n([key, value], length).flatten(), depth);
+        }
         let mut object = Map::new();
         for _ in 0..length {
+            self.is_in_key = true;
+            let shown_key = self.value(key, depth)?;
+            self.is_in_key = false;
             // JSON has only text for keys, so any other key is shown as its JSON.
-            let name = match self.value(key, depth)? {
+            let name = match shown_key {
                 Value::String(text) => text,
                 other => other.to_string(),
             };
@@ -113,7 +127,7 @@ impl JsonReader<'_> {
         let mut object = Map::new();
         for (name, id) in fields {
             let value = self.value(*id, depth).map_err(|error| error.inside(name))?;
-            if self.builds_objects {
+            if self.keeps_values {
                 object.insert(name.clone(), value);
             }
         }

@@ -28,6 +28,10 @@ pub(crate) use render::type_name;
 /// How deeply values may nest. Decoding recurses, so this protects the stack.
 const MAX_DEPTH: usize = 128;
 
+/// How deeply a shape's nodes may nest. One level of a value takes at most two, a variant and its
+/// content, so this leaves room to spare.
+const MAX_NODE_DEPTH: usize = 3 * MAX_DEPTH;
+
 /// An error names this many of the outermost fields on its path, so that it stays readable.
 const SHOWN_PATH_DEPTH: usize = 8;
 
@@ -107,17 +111,37 @@ impl Shape {
         if let Kind::Again(target) = self.nodes[id].kind { target } else { id }
     }
 
-    /// Whether a shape that was read from a store refers only to nodes that it has.
+    /// Whether a shape that was read from a store is one that tracing can have made: a tree of
+    /// bounded depth, in which only [`Kind::Again`] leads back. A walk over any other might not end.
     pub(crate) fn is_sound(&self) -> bool {
-        let has = |id: &Id| *id < self.nodes.len();
-        let is_sound = |node: &ShapeNode| match &node.kind {
-            Kind::Unseen | Kind::Scalar(_) => true,
-            Kind::Again(id) | Kind::Option(id) | Kind::Seq(id) => has(id),
-            Kind::Map(key, value) => has(key) && has(value),
-            Kind::Tuple(fields) | Kind::Struct(fields) => fields.iter().all(|(_, id)| has(id)),
-            Kind::Enum(variants) => variants.values().all(|(_, id)| has(id)),
-        };
-        has(&Self::ROOT) && self.nodes.iter().all(is_sound)
+        let mut is_visited = vec![false; self.nodes.len()];
+        let mut pending = vec![(Self::ROOT, 0)];
+        while let Some((id, depth)) = pending.pop() {
+            let Some(node) = self.nodes.get(id) else { return false };
+            if is_visited[id] || depth > MAX_NODE_DEPTH {
+                return false;
+            }
+            is_visited[id] = true;
+            if matches!(node.kind, Kind::Again(target) if target >= self.nodes.len()) {
+                return false;
+            }
+            pending.extend(node.kind.children().into_iter().map(|child| (child, depth + 1)));
+        }
+        !is_visited.contains(&false)
+    }
+}
+
+impl Kind {
+    fn children(&self) -> Vec<Id> {
+        match self {
+            Self::Unseen | Self::Again(_) | Self::Scalar(_) => Vec::new(),
+            Self::Option(inner) | Self::Seq(inner) => vec![*inner],
+            Self::Map(key, value) => vec![*key, *value],
+            Self::Tuple(fields) | Self::Struct(fields) => {
+                fields.iter().map(|(_, id)| *id).collect()
+            }
+            Self::Enum(variants) => variants.values().map(|(_, id)| *id).collect(),
+        }
     }
 }
 

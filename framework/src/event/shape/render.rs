@@ -8,11 +8,15 @@ use std::fmt::Write;
 
 use super::{Id, Kind, Scalar, Shape, ShapeNode};
 
+/// The most placeholders for variants that one shape's source has. No derived enum needs as many,
+/// but a stored index can be any `u32`.
+const MAX_PLACEHOLDERS: u32 = 1 << 14;
+
 impl Shape {
     /// Defines types that have this shape: first `name` itself, and then the types inside it.
     /// `suffix` is added to each name, and `attributes` are put before each inner type.
     pub(crate) fn to_rust(&self, name: &str, suffix: &str, attributes: &str) -> String {
-        let mut source = RustWriter { shape: self, suffix, named: Vec::new() };
+        let mut source = RustWriter { shape: self, suffix, named: Vec::new(), placeholders: 0 };
         source.name(Self::ROOT, name);
         let mut text = String::new();
         let mut done = 0;
@@ -66,6 +70,8 @@ struct RustWriter<'a> {
     suffix: &'a str,
     /// The nodes that need a definition.
     named: Vec<(Id, String)>,
+    /// How many placeholders for variants have been written.
+    placeholders: u32,
 }
 
 impl RustWriter<'_> {
@@ -100,15 +106,19 @@ impl RustWriter<'_> {
 
     /// postcard stores a variant by its index, so each gap is filled with a placeholder.
     fn variants(&mut self, variants: &BTreeMap<u32, (String, Id)>) -> String {
-        let count = variants.keys().last().map_or(0, |last| last + 1);
         let mut written = Vec::new();
-        for index in 0..count {
-            written.push(match variants.get(&index) {
-                Some((name, id)) => {
-                    format!("{}{}", renamed(name, type_name(name)), self.content(*id))
-                }
-                None => format!("NeverStored{index}"),
-            });
+        let mut gap_start = 0;
+        for (index, (name, id)) in variants {
+            let gap = index - gap_start;
+            if gap <= MAX_PLACEHOLDERS - self.placeholders {
+                self.placeholders += gap;
+                written.extend((gap_start..*index).map(|unseen| format!("NeverStored{unseen}")));
+            } else {
+                // This does not compile, so it cannot be pasted and then misread the indexes.
+                written.push(format!("<{gap} variants that were never stored>"));
+            }
+            written.push(format!("{}{}", renamed(name, type_name(name)), self.content(*id)));
+            gap_start = index.saturating_add(1);
         }
         written.join(", ")
     }

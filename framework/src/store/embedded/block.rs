@@ -102,12 +102,14 @@ impl Block {
             ranges.push(start..start + frame.len());
         }
         if ranges.len() as u64 != self.span.len() {
-            return Err(Error::Damaged(format!(
-                "the block that ends at position {} is malformed",
-                self.span.until
-            )));
+            return Err(self.malformed());
         }
         Ok(())
+    }
+
+    /// The error for a block that has more or fewer records than its span.
+    pub fn malformed(&self) -> Error {
+        Error::Damaged(format!("the block that ends at position {} is malformed", self.span.until))
     }
 
     pub fn records(&self) -> impl Iterator<Item = Stored> {

@@ -10,6 +10,7 @@
 //!
 //! A frame with an empty body ends a complete file.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -26,6 +27,11 @@ const OFFSET_BITS: u32 = 40;
 
 pub(super) fn journal_path(directory: &Path, number: u64) -> PathBuf {
     directory.join(format!("bailiwick.{number}.journal"))
+}
+
+/// The number in a file's name, if that is the name of a journal file.
+pub(super) fn journal_number(name: &OsStr) -> Option<u64> {
+    name.to_str()?.strip_prefix("bailiwick.")?.strip_suffix(".journal")?.parse().ok()
 }
 
 /// A place in the journal.

@@ -8,7 +8,6 @@
 //!   synced.
 
 use std::io;
-use std::ops::RangeInclusive;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -16,7 +15,9 @@ use fs_err as fs;
 
 use super::commit_group::CommitGroup;
 use super::files::{open_or_create, read_if_present, replace_file};
-use super::journal_format::{ACK_FILE, AckMarker, Address, HEADER_BYTES, journal_path};
+use super::journal_format::{
+    ACK_FILE, AckMarker, Address, HEADER_BYTES, journal_number, journal_path,
+};
 use crate::error::{Error, Result};
 use crate::raw::Position;
 
@@ -97,17 +98,25 @@ impl JournalContents {
         None
     }
 
-    /// The numbers of the files that may hold frames beyond `end`, whether or not they exist.
-    fn files_from_end(&self) -> RangeInclusive<u64> {
+    /// The numbers of the files that may hold frames beyond `end`. They are looked for in the
+    /// directory, because a wrong marker can name any number.
+    fn files_from_end(&self, directory: &Path) -> io::Result<Vec<u64>> {
         let marked = self.marker.map_or(0, |marker| marker.end.file);
         // A rotation creates the next file before the marker names it.
-        self.end.file..=marked.max(self.end.file) + 1
+        let possible = self.end.file..=marked.max(self.end.file).saturating_add(1);
+        let mut numbers = Vec::new();
+        for entry in fs::read_dir(directory)? {
+            let number = journal_number(&entry?.file_name());
+            numbers.extend(number.filter(|number| possible.contains(number)));
+        }
+        numbers.sort_unstable();
+        Ok(numbers)
     }
 
     /// The highest position that the ack marker, or a valid frame beyond the damage, tells of.
     pub fn last_known_position(&self, directory: &Path) -> Result<Option<Position>> {
         let mut last = self.marker.map(|marker| marker.head);
-        for number in self.files_from_end() {
+        for number in self.files_from_end(directory).map_err(Error::store)? {
             let content = read_file(directory, number)?.unwrap_or_default();
             let start = self.end.max(Address::start_of(number));
             for body in start.find_frames(&content) {
@@ -121,10 +130,9 @@ impl JournalContents {
 
     /// Drops everything from the damage on. `head` is the last position that is kept.
     pub fn cut_at_damage(&self, directory: &Path, head: Position) -> io::Result<()> {
-        for number in self.files_from_end().skip(1) {
-            let path = journal_path(directory, number);
-            if path.exists() {
-                fs::remove_file(path)?;
+        for number in self.files_from_end(directory)? {
+            if number > self.end.file {
+                fs::remove_file(journal_path(directory, number))?;
             }
         }
         let file = open_or_create(&journal_path(directory, self.end.file))?;

@@ -63,6 +63,9 @@ impl Memtable {
             if let Some(last) = self.records.last() {
                 self.head = last.head()?;
             }
+            if self.head.position != block.span.until {
+                return Err(block.malformed());
+            }
         }
         for stored in &self.records[records_before..] {
             self.weight += self.postings.add(stored)? + size_of::<Stored>();
