@@ -60,6 +60,9 @@ mod decision;
 mod error;
 mod event;
 mod evolution;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod limit;
 mod log;
 pub mod ops;

@@ -118,6 +118,61 @@ async fn it_copies_checks_and_repairs() {
     assert_eq!(run("verify data").unwrap(), "1 events verified; no damage\n");
 }
 
+#[tokio::test]
+async fn it_verifies_a_backup_and_fails_on_a_download_that_was_cut() {
+    let (directory, app) = hotel().await;
+    app.shutdown().await.unwrap();
+    let run = |line: &str| run(directory.path(), line);
+    run("export data backup").unwrap();
+    assert_eq!(run("verify backup").unwrap(), "3 events verified; no damage\n");
+
+    let whole = std::fs::read(directory.path().join("backup")).unwrap();
+    std::fs::write(directory.path().join("part"), &whole[..whole.len() / 2]).unwrap();
+    assert!(run("verify part").unwrap_err().contains("it is cut short"));
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn an_export_to_stdout_holds_the_backup_and_nothing_else() {
+    let (directory, app) = hotel().await;
+    app.shutdown().await.unwrap();
+    run(directory.path(), "export data backup").unwrap();
+    let backup = std::fs::read(directory.path().join("backup")).unwrap();
+    // A link of our own, so that a faulty export cannot replace the system's.
+    let link = directory.path().join("stdout");
+    std::os::unix::fs::symlink("/dev/fd/1", &link).unwrap();
+
+    for (redirection, report) in [
+        ("| cat > copy", "3 events exported\n"),
+        ("> copy", "3 events exported\n"),
+        ("2>&1 | cat > copy", ""),
+        ("> copy 2>&1", ""),
+    ] {
+        let script = format!("\"$0\" export data stdout {redirection}");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_bailiwick")]).current_dir(&directory);
+        let output = shell.output().unwrap();
+        assert!(output.status.success() && link.is_symlink(), "{redirection}");
+        assert_eq!(String::from_utf8_lossy(&output.stderr), report, "{redirection}");
+        assert_eq!(std::fs::read(directory.path().join("copy")).unwrap(), backup, "{redirection}");
+    }
+}
+
+#[test]
+fn a_revocation_list_that_psql_would_obey_is_not_passed_over() {
+    let home = TempDir::new().unwrap();
+    let files = home.path().join(".postgresql");
+    std::fs::create_dir(&files).unwrap();
+    for name in ["root.crt", "root.crl"] {
+        std::fs::write(files.join(name), "").unwrap();
+    }
+    let unused = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("postgres://{}/db?sslmode=verify-ca", unused.local_addr().unwrap());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_bailiwick"));
+    let output = command.args(["info", &url]).env("HOME", home.path()).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("root.crl cannot be obeyed"));
+}
+
 #[test]
 fn no_reading_verb_creates_a_store() {
     let directory = TempDir::new().unwrap();

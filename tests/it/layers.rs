@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// Each may name those before it.
 const ORDER: &str = "raw clock real_time random actor telemetry store event timeline evolution cluster log decision \
-                     projection subscription app ops console testing";
+                     projection subscription app ops console testing fuzzing";
 
 fn source() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../framework/src")

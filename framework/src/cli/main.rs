@@ -1,6 +1,7 @@
 //! The `bailiwick` command: see, copy and check a store without writing Rust.
 
 mod show;
+mod streams;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -34,8 +35,11 @@ enum Invocation {
     Schema(ShowArguments),
     /// Show how far projections, handlers and groups have come
     Status(ShowArguments),
-    /// Check continuity, checksums, the index and the checkpoints; fail on any damage
-    Verify(StoreArgument),
+    /// Check a store or a backup from end to end; fail on any damage
+    Verify {
+        /// A directory, a postgres:// URL, or a backup file
+        store_or_backup: PathBuf,
+    },
     /// Rebuild the index from the log, while no app is running
     Reindex(StoreArgument),
     /// Write a backup
@@ -160,8 +164,13 @@ async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> 
             show::value(out, &status, json, show::status)?;
         }
         Invocation::Read { shown, filter } => read(shown, filter.into(), out).await?,
-        Invocation::Verify(at) => {
-            let head = at.open().await?.verify(progress_bar()).await?;
+        Invocation::Verify { store_or_backup: path } => {
+            let is_backup = path.metadata().is_ok_and(|found| !found.is_dir());
+            let head = if is_backup {
+                ops::verify_backup(path, progress_bar()).await?
+            } else {
+                Inspector::open(path).await?.verify(progress_bar()).await?
+            };
             writeln!(out, "{head} events verified; no damage")?;
         }
         Invocation::Reindex(at) => {
@@ -172,8 +181,16 @@ async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> 
             writeln!(out, "{head} events indexed")?;
         }
         Invocation::Export(BackupArguments { at, file }) => {
+            // The report must not land in the backup, so it takes a stream that leads elsewhere.
+            let is_stdout = streams::leads_to(io::stdout(), &file);
+            let is_stderr = streams::leads_to(io::stderr(), &file);
             let head = at.open().await?.export(file, progress_bar()).await?;
-            writeln!(out, "{head} events exported")?;
+            let report = format!("{head} events exported");
+            if !is_stdout {
+                writeln!(out, "{report}")?;
+            } else if !is_stderr {
+                writeln!(io::stderr(), "{report}")?;
+            }
         }
         Invocation::Import(BackupArguments { at, file }) => {
             let head = ops::import(at.store, file, progress_bar()).await?;

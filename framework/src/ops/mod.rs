@@ -3,12 +3,12 @@
 //! A running app offers [`App::status`](crate::App::status), [`App::projector`](crate::App::projector)
 //! and [`App::group`](crate::App::group). An [`Inspector`] needs no app and no Rust types.
 
-mod backup;
+pub(crate) mod backup;
 mod inspector;
 mod search;
 mod verify;
 
-pub use self::backup::import;
+pub use self::backup::{import, verify_backup};
 pub use self::inspector::{EventTypeInfo, Info, Inspector, confirm_clock, reindex};
 pub use self::search::Filter;
 pub use crate::app::{BackfillStatus, Status};

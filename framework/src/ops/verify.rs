@@ -95,7 +95,7 @@ impl Inspector {
             for stored in &page {
                 continuity.next(stored)?;
                 let record = stored.record()?;
-                check_payload(&catalogue, &record, stored.position)?;
+                check_record(&catalogue, &record, stored.position)?;
                 expected_digest += postings_digest(&record, stored.position);
             }
             progress(continuity.head.position, head);
@@ -116,14 +116,7 @@ impl Inspector {
 
 /// Requires that no projection, handler or group is past the head.
 fn check_cursors(status: &Status, head: Position) -> Result<()> {
-    let check = |name: &str, position: Position| {
-        if position > head {
-            return Err(Error::Damaged(format!(
-                "`{name}` is at position {position}, past the head, {head}"
-            )));
-        }
-        Ok(())
-    };
+    let check = |name: &str, position: Position| check_cursor(name, position, head);
     for projection in &status.projections {
         let rebuilt = projection.rebuilding.unwrap_or_default();
         check(&projection.name, projection.position.max(rebuilt))?;
@@ -135,6 +128,28 @@ fn check_cursors(status: &Status, head: Position) -> Result<()> {
         check(&group.name, group.position)?;
     }
     Ok(())
+}
+
+pub(super) fn check_cursor(name: &str, position: Position, head: Position) -> Result<()> {
+    if position > head {
+        return Err(Error::Damaged(format!(
+            "`{name}` is at position {position}, past the head, {head}"
+        )));
+    }
+    Ok(())
+}
+
+/// Requires that a reader can decode all of a record: its origin, its tags and its payload.
+pub(super) fn check_record(
+    catalogue: &Catalogue,
+    record: &Record<'_>,
+    position: Position,
+) -> Result<()> {
+    record.recorded(position.into())?;
+    for tag in record.tags() {
+        raw::Tag::from_stored(tag)?;
+    }
+    check_payload(catalogue, record, position)
 }
 
 /// Requires that a record's type is catalogued and, unless it is raw, that its payload fits the

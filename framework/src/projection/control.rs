@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::raw::Position;
 use crate::real_time;
+use crate::raw::record::from_bytes;
 use crate::store::{Document, Space, Store};
 
 /// How a projection stands.
@@ -67,6 +68,11 @@ impl ProjectionStatus {
                 .map(|generation| generation.skipped)
                 .unwrap_or_default(),
         }
+    }
+
+    /// The status that a stored document shows.
+    pub(crate) fn decode(name: String, stored: &[u8], head: Position) -> Result<Self> {
+        Ok(Self::new(name, from_bytes(stored)?, head))
     }
 
     /// Every projection that the store has, as stored.

@@ -12,6 +12,12 @@ use super::{Range, Space, StateBatch, StateKey, Store, Swap};
 use crate::error::{Error, Result};
 use crate::raw::record::{from_bytes, to_bytes};
 
+/// The name that a key holds behind its first byte, which is its space.
+pub(crate) fn document_name(key: &StateKey) -> Result<String> {
+    String::from_utf8(key.0[1..].to_vec())
+        .map_err(|_| Error::Damaged("a stored name is not text".into()))
+}
+
 pub(crate) struct Document<T> {
     key: StateKey,
     /// What the store held at the last load or save, or `None` if the key was absent.
@@ -39,10 +45,7 @@ impl<T: Default + Serialize + DeserializeOwned> Document<T> {
         let entries = store.range(Range::prefix(space.key())).await?;
         let mut documents = Vec::with_capacity(entries.len());
         for (key, bytes) in entries {
-            // The first byte of a key is its space.
-            let name = String::from_utf8(key.0[1..].to_vec())
-                .map_err(|_| Error::Damaged("a stored name is not text".into()))?;
-            documents.push((name, from_bytes(&bytes)?));
+            documents.push((document_name(&key)?, from_bytes(&bytes)?));
         }
         Ok(documents)
     }

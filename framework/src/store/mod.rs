@@ -23,7 +23,9 @@ mod state;
 mod traits;
 
 pub(crate) use clock_mark::{check_clock, note_clock};
-pub(crate) use document::Document;
+pub(crate) use document::{Document, document_name};
+#[cfg(fuzzing)]
+pub(crate) use embedded::fuzzing;
 pub(crate) use embedded::sync_directory;
 pub use embedded::{Repair, repair};
 pub(crate) use event_log::{Commit, CommitError, Durable, EventLog, Turn, missing};

@@ -16,6 +16,7 @@ use crate::actor::{ChildSpec, Worker, check_name};
 use crate::cluster::NodeId;
 use crate::error::{BoxError, Error, Result, guarded_async};
 use crate::event::{Event, Selection};
+use crate::raw::record::from_bytes;
 use crate::raw::{Position, Query};
 use crate::real_time;
 use crate::store::{self, Document, Space, Store};
@@ -82,14 +83,19 @@ pub struct HandlerStatus {
 }
 
 impl HandlerStatus {
+    fn new(name: String, cursor: HandlerCursor, head: Position) -> Self {
+        let HandlerCursor { position, error, .. } = cursor;
+        Self { name, position, lag: head.0.saturating_sub(position.0), error }
+    }
+
+    /// The status that a stored document shows.
+    pub(crate) fn decode(name: String, stored: &[u8], head: Position) -> Result<Self> {
+        Ok(Self::new(name, from_bytes(stored)?, head))
+    }
+
     pub(crate) async fn all(store: &dyn Store, head: Position) -> Result<Vec<Self>> {
-        let status = |(name, HandlerCursor { position, error, .. })| Self {
-            name,
-            position,
-            lag: head.0.saturating_sub(position.0),
-            error,
-        };
-        Ok(Document::all(store, Space::Handler).await?.into_iter().map(status).collect())
+        let cursors = Document::all(store, Space::Handler).await?;
+        Ok(cursors.into_iter().map(|(name, cursor)| Self::new(name, cursor, head)).collect())
     }
 }
 

@@ -26,7 +26,7 @@ enum Tree {
 struct Planted(Tree);
 
 /// The kind and the body of each frame, as docs/operations.md describes them.
-fn frames(mut rest: &[u8]) -> Vec<(u8, Vec<u8>)> {
+pub fn frames(mut rest: &[u8]) -> Vec<(u8, Vec<u8>)> {
     let next = || {
         let (kind, length) =
             (*rest.split_off_first()?, u64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?));
@@ -35,7 +35,7 @@ fn frames(mut rest: &[u8]) -> Vec<(u8, Vec<u8>)> {
     std::iter::from_fn(next).collect()
 }
 
-fn file(frames: &[(u8, Vec<u8>)]) -> Vec<u8> {
+pub fn file(frames: &[(u8, Vec<u8>)]) -> Vec<u8> {
     let (mut file, mut checksum) = (FIRST_LINE.to_vec(), 0);
     for (kind, body) in frames {
         let frame = [&[*kind][..], &(body.len() as u64).to_le_bytes(), body].concat();

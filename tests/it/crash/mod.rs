@@ -4,6 +4,7 @@
 
 mod damage;
 mod disk;
+mod forged;
 mod fuzz;
 mod kills;
 mod owners;

@@ -115,6 +115,10 @@ async fn a_cut_or_damaged_backup_is_refused_and_leaves_no_store() {
     let (file, target) = (files.path().join("backup"), files.path().join("store"));
     let flipped =
         (0..whole.len()).map(|at| [&whole[..at], &[whole[at] ^ 4], &whole[at + 1..]].concat());
+    fs::write(&file, &whole).unwrap();
+    let mut progress = Vec::new();
+    let verified = ops::verify_backup(&file, |done, all| progress.push((done.0, all.0))).await;
+    assert_eq!((verified.unwrap(), progress.last()), (Position(5), Some(&(5, 5))));
     for bad in
         (0..whole.len())
             .map(|end| whole[..end].to_vec())
@@ -127,6 +131,8 @@ async fn a_cut_or_damaged_backup_is_refused_and_leaves_no_store() {
             matches!(refused, Err(Error::Invalid(_) | Error::Format { .. })) && !target.exists(),
             "{refused:?}"
         );
+        let unverified = ops::verify_backup(&file, |_, _| {}).await;
+        assert!(matches!(unverified, Err(Error::Invalid(_) | Error::Format { .. })));
     }
 }
 
@@ -161,7 +167,6 @@ async fn a_file_that_cannot_be_written_gives_its_io_error_and_leaves_nothing_beh
     let error = app.inspector().export(&orphan, |_, _| {}).await.unwrap_err();
     assert_file_error(&error, &orphan, io::ErrorKind::NotFound);
     if cfg!(unix) {
-        // The whole backup is written, and only the rename fails.
         let directory = files.path().join("directory");
         fs::create_dir(&directory).unwrap();
         let error = app.inspector().export(&directory, |_, _| {}).await.unwrap_err();
@@ -213,6 +218,7 @@ async fn a_backup_of_a_busy_app_is_consistent_at_one_position() {
         eventually(async || app.head().await.ok().filter(|head| head.0 > 20 * round)).await;
         let (file, copy) = (files.path().join("backup"), Place::directory());
         let head = app.inspector().export(&file, |_, _| {}).await.unwrap().0;
+        assert_eq!(ops::verify_backup(&file, |_, _| {}).await.unwrap().0, head);
         ops::import(&copy.location, &file, |_, _| {}).await.unwrap();
         let copy = copy.open(builder()).await;
         copy.inspector().verify(|_, _| {}).await.unwrap();
@@ -241,6 +247,7 @@ async fn a_store_and_a_backup_of_format_1_open_whole() {
         .status();
     assert!(tar.unwrap().success());
     assert_whole(unpacked.path().join("store")).await;
+    ops::verify_backup(fixtures.join("format-1.backup"), |_, _| {}).await.unwrap();
     ops::import(&place.location, fixtures.join("format-1.backup"), |_, _| {}).await.unwrap();
     assert_whole(&place.location).await;
 }

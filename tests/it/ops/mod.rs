@@ -2,4 +2,6 @@
 
 pub mod backup;
 mod console;
+#[cfg(unix)]
+mod export;
 mod metrics;

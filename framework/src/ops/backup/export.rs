@@ -4,17 +4,17 @@
 //! read, and because all that belongs to events after its head is left out. A backup that fails
 //! never gets an end frame, so it cannot be taken for a whole one.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use tempfile::NamedTempFile;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use super::QUEUED_FRAMES;
+use super::destination::Destination;
 use super::frames::{BackupEncoder, BackupFrame};
 use crate::decision::is_key_used_by;
 use crate::error::{Error, Result, joined};
@@ -86,22 +86,16 @@ enum ExportMessage {
     Finish,
 }
 
-/// Writes to a temporary file beside `path`, and renames it once the backup is whole.
 fn write_file(path: &Path, mut messages: mpsc::Receiver<ExportMessage>) -> io::Result<()> {
-    let directory = path.parent().unwrap_or(path);
-    let mut file = NamedTempFile::new_in(directory)?;
+    let mut destination = Destination::open(path)?;
     loop {
         match messages.blocking_recv() {
-            Some(ExportMessage::Write(bytes)) => file.write_all(&bytes)?,
-            Some(ExportMessage::Finish) => break,
-            // The export has failed or been dropped. Returning deletes the temporary file.
+            Some(ExportMessage::Write(bytes)) => destination.write(&bytes)?,
+            Some(ExportMessage::Finish) => return destination.finish(),
+            // The export has failed or been dropped. Returning deletes any temporary file.
             None => return Err(io::ErrorKind::Interrupted.into()),
         }
     }
-    // The sync comes before the rename, or a crash could replace a good backup with half of one.
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    store::sync_directory(directory)
 }
 
 impl Inspector {
@@ -125,6 +119,9 @@ impl Inspector {
     /// Writes a backup to a file, and returns the head that it is consistent at. The file appears,
     /// or is replaced, only once it is whole and durable. `progress` gets the position reached, and
     /// that head.
+    ///
+    /// A symbolic link is followed, and stays. A pipe, a device or an open descriptor such as
+    /// `/dev/stdout` is written to, and so gets part of a backup if the export fails.
     ///
     /// # Errors
     ///

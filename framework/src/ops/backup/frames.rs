@@ -14,7 +14,7 @@ use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::error::{Error, Result};
-use crate::raw::record::{frames, from_bytes, put_frame, to_bytes};
+use crate::raw::record::{frame, put_frame, to_bytes, varint};
 use crate::raw::{Position, Stored};
 use crate::store::{FORMAT, StateKey, readable_format};
 
@@ -96,6 +96,16 @@ pub(super) fn malformed(problem: impl std::fmt::Display) -> Error {
     Error::Invalid(format!("the backup cannot be used: {problem}"))
 }
 
+/// The byte strings that make up a body. `None` if the last is cut short.
+fn split(body: &Bytes) -> Option<Vec<Bytes>> {
+    let mut parts = Vec::new();
+    let mut rest = &body[..];
+    while !rest.is_empty() {
+        parts.push(body.slice_ref(frame(&mut rest)?));
+    }
+    Some(parts)
+}
+
 /// Reads the frames of one backup, and verifies their checksums.
 pub(super) struct BackupDecoder<'a, R> {
     input: R,
@@ -129,27 +139,33 @@ impl<'a, R: BufRead> BackupDecoder<'a, R> {
 
     pub fn next(&mut self) -> Result<BackupFrame> {
         let (kind, body) = self.read_verified()?;
-        let parts = frames(&body).map(|part| body.slice_ref(part));
         match kind {
             KIND_START => {
-                let head = from_bytes(&body).map_err(malformed)?;
-                Ok(BackupFrame::Start(head))
+                let mut rest = &body[..];
+                let head = varint(&mut rest).filter(|_| rest.is_empty());
+                head.map(Position).map(BackupFrame::Start).ok_or_else(|| self.damaged())
             }
             KIND_STATE => {
-                let entries = parts.tuples().map(|(key, value)| (StateKey(key.to_vec()), value));
+                let parts = split(&body).filter(|parts| parts.len().is_multiple_of(2));
+                let pairs = parts.ok_or_else(|| self.damaged())?.into_iter().tuples();
+                let entries = pairs.map(|(key, value)| (StateKey(key.to_vec()), value));
                 Ok(BackupFrame::State(entries.collect()))
             }
             KIND_EVENTS => {
                 let mut records = Vec::new();
-                for bytes in parts {
+                for bytes in split(&body).ok_or_else(|| self.damaged())? {
                     self.position = self.position.next();
                     records.push(Stored { position: self.position, bytes });
                 }
                 Ok(BackupFrame::Events(records))
             }
-            KIND_END if self.is_at_end()? => Ok(BackupFrame::End),
+            KIND_END if body.is_empty() && self.is_at_end()? => Ok(BackupFrame::End),
             _ => Err(malformed("it has something that does not belong in it")),
         }
+    }
+
+    fn damaged(&self) -> Error {
+        malformed(format_args!("it is damaged after event {}", self.position))
     }
 
     /// Reads one frame, and returns its kind and body if its checksum is right.
@@ -163,7 +179,7 @@ impl<'a, R: BufRead> BackupDecoder<'a, R> {
         let body_end = HEADER_BYTES + length as usize;
         self.checksum = xxh3_64_with_seed(&frame[..body_end], self.checksum);
         if frame[body_end..] != self.checksum.to_le_bytes() {
-            return Err(malformed(format_args!("it is damaged after event {}", self.position)));
+            return Err(self.damaged());
         }
         Ok((kind, Bytes::from(frame).slice(HEADER_BYTES..body_end)))
     }

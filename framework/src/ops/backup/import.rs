@@ -6,7 +6,7 @@
 //! already there.
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{self, BufRead, BufReader, Seek};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -26,7 +26,7 @@ const KEY_BYTES_LIMIT: usize = 2048;
 
 /// Tells one backup from another.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct BackupIdentity {
+pub(super) struct BackupIdentity {
     head: Position,
     /// The checksum of the last frame, which depends on all the others.
     checksum: u64,
@@ -39,13 +39,26 @@ impl BackupIdentity {
     }
 }
 
-/// Reads and checks a whole backup, and passes each frame of state or events to `each`.
-fn read(path: &Path, mut each: impl FnMut(BackupFrame) -> Result<()>) -> Result<BackupIdentity> {
+/// Reads and checks a whole backup, and passes each frame before its end to `each`.
+pub(super) fn read(
+    path: &Path,
+    each: impl FnMut(BackupFrame) -> Result<()>,
+) -> Result<BackupIdentity> {
     let file = File::open(path).map_err(|error| Error::file(path, error))?;
-    let mut decoder = BackupDecoder::new(BufReader::new(file), path)?;
+    read_from(BufReader::new(file), path, each)
+}
+
+/// Does what [`read`] does, with the file already open.
+pub(super) fn read_from(
+    input: impl BufRead,
+    path: &Path,
+    mut each: impl FnMut(BackupFrame) -> Result<()>,
+) -> Result<BackupIdentity> {
+    let mut decoder = BackupDecoder::new(input, path)?;
     let BackupFrame::Start(head) = decoder.next()? else {
         return Err(malformed("it has no start"));
     };
+    each(BackupFrame::Start(head))?;
     let mut continuity = Continuity::new();
     loop {
         let frame = decoder.next()?;
@@ -97,12 +110,22 @@ pub async fn import(
     store::check_path(file.as_ref(), "a file")?;
     let path = file.as_ref().to_owned();
     let checked = file.as_ref().to_owned();
-    let backup = joined(spawn_blocking(move || read(&checked, |_| Ok(()))).await)?;
+    let backup = joined(spawn_blocking(move || check_before_import(&checked)).await)?;
     let store = store::open(location.as_ref(), Opening::Any).await?;
     let filled = fill(&*store, path, backup, progress).await;
     store.close().await;
     filled?;
     Ok(backup.head)
+}
+
+fn check_before_import(path: &Path) -> Result<BackupIdentity> {
+    let mut file = File::open(path).map_err(|error| Error::file(path, error))?;
+    if file.rewind().is_err_and(|error| error.kind() == io::ErrorKind::NotSeekable) {
+        return Err(malformed(
+            "an import reads it twice, so it cannot be a pipe; save it to a file",
+        ));
+    }
+    read_from(BufReader::new(file), path, |_| Ok(()))
 }
 
 fn appended_to() -> Error {

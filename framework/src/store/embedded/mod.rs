@@ -87,6 +87,8 @@ mod flush;
 mod flush_marker;
 mod flush_weight;
 mod flusher;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod handle;
 mod index;
 mod inline_read;

@@ -62,6 +62,11 @@ impl GroupStatus {
         }
     }
 
+    /// The status that a stored document shows.
+    pub(crate) fn decode(name: String, stored: &[u8], head: Position) -> Result<Self> {
+        Ok(Self::new(name, &from_bytes(stored)?, head))
+    }
+
     pub(crate) async fn all(store: &dyn Store, head: Position) -> Result<Vec<Self>> {
         let windows = Document::all(store, Space::Group).await?;
         Ok(windows.into_iter().map(|(name, window)| Self::new(name, &window, head)).collect())
