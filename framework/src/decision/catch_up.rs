@@ -33,7 +33,12 @@ pub(super) fn from_memory(log: &Log, activity: &Activity, tip: &mut Tip, head: H
 }
 
 /// Catches up with the turn's head.
-pub(super) async fn in_turn(log: &Log, activity: &Activity, tip: &mut Tip, turn: &mut dyn Turn) -> Result<()> {
+pub(super) async fn in_turn(
+    log: &Log,
+    activity: &Activity,
+    tip: &mut Tip,
+    turn: &mut dyn Turn,
+) -> Result<()> {
     let revision = log.store.catalogue_revision();
     if revision > tip.catalogue.revision() {
         let entries = turn.range(Catalogue::range()).await?;

@@ -11,8 +11,8 @@ use super::manifest::{Failure, Finding, Manifest};
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::raw::Position;
-use crate::real_time;
 use crate::raw::record::from_bytes;
+use crate::real_time;
 use crate::store::{Document, Space, Store};
 
 /// How a projection stands.

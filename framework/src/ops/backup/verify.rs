@@ -25,7 +25,7 @@ use crate::subscription::{GroupStatus, HandlerStatus, Parked};
 /// Checks a backup without importing it, and returns its head. `progress` gets the position
 /// reached, and that head. The file may be a pipe.
 ///
-/// It checks all that [`import`](super::import) does: checksums, that nothing is missing, and that
+/// It checks all that [`import`](super::import()) does: checksums, that nothing is missing, and that
 /// positions, appends and times follow on. It also checks that each payload has its catalogued
 /// shape, that the stored state can be read, and that no cursor is past the head.
 ///

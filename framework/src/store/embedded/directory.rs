@@ -46,7 +46,8 @@ impl Directory {
         // store.
         let lock = DirectoryLock::acquire(path)?;
         let owner = owner(path).map_err(Error::store)?;
-        let mut directory = Self { path: path.to_owned(), format: FORMAT, lock, owner, _temporary: temporary };
+        let mut directory =
+            Self { path: path.to_owned(), format: FORMAT, lock, owner, _temporary: temporary };
         match fs::read(path.join(FORMAT_FILE)) {
             Ok(content) => directory.format = readable_format(content.trim_ascii())?,
             Err(error) if error.kind() == ErrorKind::NotFound => create_store(path)?,

@@ -27,8 +27,8 @@ use super::writer::writer_gone;
 use crate::error::{Error, Result, guarded, joined};
 use crate::raw::{Head, Position, Span};
 use crate::store::{
-    Dump, EventLog, FORMAT, KeyedState, Opening, Page, Range, Scan, SharedStore,
-    Space, StateBatch, StateKey, Store, Swap, Term, TermFilter, Turn, UpgradeCheck, Upkeep,
+    Dump, EventLog, FORMAT, KeyedState, Opening, Page, Range, Scan, SharedStore, Space, StateBatch,
+    StateKey, Store, Swap, Term, TermFilter, Turn, UpgradeCheck, Upkeep,
 };
 
 /// The store in a directory.

@@ -20,8 +20,8 @@ use super::turn::Turns;
 use super::url::StoreUrl;
 use super::{keyed, search, tables, upkeep};
 use crate::error::{Error, Result, joined};
-use crate::real_time::{sleep, timeout};
 use crate::raw::{Head, Position, Span, Stored};
+use crate::real_time::{sleep, timeout};
 use crate::store::{
     Dump, EventLog, KeyedState, Opening, Page, Range, Scan, SharedStore, StateBatch, StateKey,
     Store, Turn, UpgradeCheck, Upkeep,
@@ -84,7 +84,9 @@ impl Postgres {
 
 /// Runs a call as a task of its own. A caller who stops polling would otherwise keep a connection that
 /// all stores on the server share.
-async fn in_task<T: Send + 'static>(call: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+async fn in_task<T: Send + 'static>(
+    call: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     joined(AbortOnDropHandle::new(tokio::spawn(call)).await)
 }
 

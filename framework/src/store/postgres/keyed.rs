@@ -31,7 +31,10 @@ pub(super) async fn range(
     Ok(entries(&client.call(via, "range_state", &arguments).await?))
 }
 
-pub(super) async fn remove_unchanged(client: &StoreClient, entries: &[(StateKey, Bytes)]) -> Result<()> {
+pub(super) async fn remove_unchanged(
+    client: &StoreClient,
+    entries: &[(StateKey, Bytes)],
+) -> Result<()> {
     let (keys, values): (Vec<&[u8]>, Vec<&[u8]>) =
         entries.iter().map(|(key, value)| (&*key.0, &**value)).unzip();
     let arguments: [Argument<'_>; _] = [(&keys, Type::BYTEA_ARRAY), (&values, Type::BYTEA_ARRAY)];

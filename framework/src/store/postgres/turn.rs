@@ -26,8 +26,8 @@ use super::rows::AppendRows;
 use super::server::TurnConnection;
 use super::{keyed, search};
 use crate::error::{Error, Result};
-use crate::real_time;
 use crate::raw::{Head, Position, Span};
+use crate::real_time;
 use crate::store::{Commit, CommitError, Durable, Page, Range, StateKey, Turn};
 
 /// A node is busy if it wants a turn within this long of its last. It is also how long a turn that
