@@ -47,7 +47,7 @@ async fn a_leap_is_not_recorded_and_fails_health_while_it_lasts() {
 }
 
 #[tokio::test]
-async fn a_gap_of_years_needs_confirming_and_a_log_that_is_ahead_fails_health() {
+async fn a_gap_of_years_needs_confirming_and_a_log_that_is_ahead_has_a_way_back() {
     if let Some(role) = child::role() {
         let refused = bank().open(&role[0]).await.unwrap_err();
         assert_mentions(&refused, &["years after", "bailiwick confirm-clock"]);
@@ -66,4 +66,18 @@ async fn a_gap_of_years_needs_confirming_and_a_log_that_is_ahead_fails_health() 
 
     let app = place.open(bank()).await;
     assert_mentions(app.health().await.unwrap_err(), &["stands still", "bailiwick retime"]);
+
+    // The runbook's way back.
+    let backup = NamedTempFile::new().unwrap();
+    app.inspector().export(backup.path(), |_, _| {}).await.unwrap();
+    assert_eq!(ops::retime(backup.path(), backup.path()).await.unwrap(), 2);
+    let restored = Place::new();
+    ops::import(&restored.location, backup.path(), |_, _| {}).await.unwrap();
+    let app = restored.open(bank()).await;
+    app.health().await.unwrap();
+    app.inspector().verify(|_, _| {}).await.unwrap();
+    let repeat = app.execute(Book(A, 2)).idempotency_key("k").await.unwrap();
+    let log = app.read(raw::Query::all()).await.unwrap();
+    assert_eq!((repeat.position, repeat.time), (Position(2), log[1].1.time()));
+    assert!(app.execute(Book(A, -7)).await.unwrap().time <= Timestamp::now());
 }

@@ -54,6 +54,13 @@ enum Invocation {
     },
     /// Tell a store that this machine's clock is right, although years have passed
     ConfirmClock(StoreArgument),
+    /// Copy a backup, and move recorded times that lie in the future to now
+    Retime {
+        /// The backup to read
+        backup: PathBuf,
+        /// The backup to write
+        copy: PathBuf,
+    },
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -200,6 +207,10 @@ async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> 
         Invocation::ConfirmClock(at) => {
             let now = ops::confirm_clock(at.store).await?;
             writeln!(out, "the store believes that it is {now:.0}")?;
+        }
+        Invocation::Retime { backup, copy } => {
+            // The copy may be going to standard output.
+            eprintln!("{} events moved back in time", ops::retime(backup, copy).await?);
         }
         Invocation::Completions { shell } => {
             let mut script = Vec::new();

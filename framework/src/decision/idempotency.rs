@@ -103,6 +103,13 @@ pub(crate) fn is_key_used_by(stored: &[u8], head: Position) -> Result<bool> {
     Ok(from_bytes::<KeyUse>(stored)?.success.end.position <= head)
 }
 
+/// The value of a stored key, with another time for its receipt.
+pub(crate) fn retime_key(stored: &[u8], new_time: impl Fn(Head) -> Timestamp) -> Result<Bytes> {
+    let mut first: KeyUse = from_bytes(stored)?;
+    first.success.end.time = new_time(first.success.end);
+    Ok(to_bytes(&first))
+}
+
 /// Counts the batches of one actor.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct BatchNumber(u64);

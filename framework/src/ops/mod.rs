@@ -8,7 +8,7 @@ mod inspector;
 mod search;
 mod verify;
 
-pub use self::backup::{import, verify_backup};
+pub use self::backup::{import, retime, verify_backup};
 pub use self::inspector::{EventTypeInfo, Info, Inspector, confirm_clock, reindex};
 pub use self::search::Filter;
 pub use crate::app::{BackfillStatus, Status};

@@ -66,7 +66,6 @@ impl Head {
     }
 
     /// How the record at this head begins.
-    #[cfg(feature = "postgres")]
     pub fn time_bytes(self) -> Vec<u8> {
         [&self.time.as_second().to_le_bytes()[..], &self.time.subsec_nanosecond().to_le_bytes()]
             .concat()
@@ -163,6 +162,13 @@ impl Stored {
     /// The head of a log that ends with this record.
     pub fn head(&self) -> Result<Head> {
         Head::of(self.position, &self.bytes)
+    }
+
+    /// A copy of a well-formed record, with another recorded time.
+    pub fn with_time(&self, time: Timestamp) -> Self {
+        let mut bytes = Head { position: self.position, time }.time_bytes();
+        bytes.extend_from_slice(&self.bytes[bytes.len()..]);
+        Self { position: self.position, bytes: bytes.into() }
     }
 
     /// The position of the first event of this record's append.

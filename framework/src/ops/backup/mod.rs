@@ -6,9 +6,11 @@ mod frames;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod import;
+mod retime;
 mod verify;
 
 pub use self::import::import;
+pub use self::retime::retime;
 pub use self::verify::verify_backup;
 
 /// How many frames may wait between the store and the thread that has the file. A few let both work

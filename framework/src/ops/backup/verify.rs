@@ -113,6 +113,8 @@ pub(crate) fn read_state(
         from_bytes::<Parked>(value)?;
     } else if is_in(Space::Deferred) {
         from_bytes::<(jiff::Timestamp, EventId)>(value)?;
+    } else if is_in(Space::Identity) {
+        from_bytes::<Option<(u64, u64)>>(value)?;
     }
     Ok(None)
 }

@@ -1,4 +1,4 @@
-//! The store's traits, implemented on an [`OpenStore`]. This file chooses the thread for each call.
+//! The store's traits, implemented on an [`OpenStore`].
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,16 +15,14 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::disk::Disk;
 use super::dump::DumpCursor;
 use super::index::plan::next_compaction;
-use super::inline_read::Deadline;
 use super::keyed;
 use super::memory::Memory;
 use super::open_store::OpenStore;
 use super::runtime::is_only_runtime_thread;
-use super::search::read_page;
 use super::shared::Shared;
 use super::turn::EmbeddedTurn;
 use super::writer::writer_gone;
-use crate::error::{Error, Result, guarded, joined};
+use crate::error::{Error, Result, joined};
 use crate::raw::{Head, Position, Span};
 use crate::store::{
     Dump, EventLog, FORMAT, KeyedState, Opening, Page, Range, Scan, SharedStore, Space, StateBatch,
@@ -54,36 +52,13 @@ impl Embedded {
             return Ok(());
         }
         check(&self.range(Range::prefix(Space::Catalogue.key())).await?)?;
-        self.read_blocking(|_, disk| disk.directory.upgrade()).await
+        self.store.read_blocking(|_, disk| disk.directory.upgrade()).await
     }
 
     fn close_in_background(&self) -> JoinHandle<()> {
         self.store.begin_closing();
         let closing = CloseOnDrop(self.store.clone());
         spawn_blocking(move || drop(closing))
-    }
-
-    /// Runs a read on a thread that may block.
-    async fn read_blocking<T: Send + 'static>(
-        &self,
-        read: impl FnOnce(&Shared, &Disk) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let store = self.store.clone();
-        joined(spawn_blocking(move || store.with_disk(read)).await)
-    }
-
-    /// Tries a read that is likely to be short on this thread, and falls back on a blocking one.
-    async fn read_inline<T: Send + 'static>(
-        &self,
-        read: impl Fn(&Shared, &Disk, Deadline) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let inline = self.store.inline_reads.attempt(|deadline| {
-            guarded(|| self.store.with_disk(|shared, disk| read(shared, disk, deadline)))
-        });
-        if let Some(result) = inline {
-            return Ok(result);
-        }
-        self.read_blocking(move |shared, disk| read(shared, disk, Deadline::NEVER)).await
     }
 }
 
@@ -117,47 +92,30 @@ impl EventLog for Embedded {
     }
 
     async fn turn(&self) -> Result<Box<dyn Turn>> {
-        let turn = EmbeddedTurn::begin(self.store.clone(), Box::new(self.clone()))?;
+        let turn = EmbeddedTurn::begin(self.store.clone())?;
         Ok(Box::new(turn))
     }
 
     async fn read(&self, scan: Scan) -> Result<Page> {
-        let is_in_memory = self.store.shared.memory.read().covers(scan.span);
-        let is_long = scan.is_long;
-        let read = move |shared: &Shared, disk: &Disk, deadline| {
-            read_page(&shared.memory, disk, &scan, deadline)
-        };
-        if is_in_memory {
-            self.store.with_disk(|shared, disk| read(shared, disk, Deadline::NEVER))
-        } else if is_long {
-            self.read_blocking(move |shared, disk| read(shared, disk, Deadline::NEVER)).await
-        } else {
-            self.read_inline(read).await
-        }
+        self.store.read(scan).await
     }
 }
 
 #[async_trait]
 impl KeyedState for Embedded {
     async fn get(&self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
-        let read = move |shared: &Shared, disk: &Disk, deadline| {
-            keyed::get(&shared.memory, disk, &keys, deadline)
-        };
-        self.read_inline(read).await
+        self.store.get(keys).await
     }
 
     async fn range(&self, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
-        let read = move |shared: &Shared, disk: &Disk| {
-            keyed::range(&shared.memory, disk, &range).collect()
-        };
-        self.read_blocking(read).await
+        self.store.range(range).await
     }
 
     async fn dump(&self, range: Range) -> Result<Dump> {
         let start = move |shared: &Shared, disk: &Disk| {
             Ok(disk.dumps.add(keyed::range(&shared.memory, disk, &range)))
         };
-        let cursor = self.read_blocking(start).await?;
+        let cursor = self.store.read_blocking(start).await?;
         let store = self.store.clone();
         Ok(Box::pin(stream::try_unfold(cursor, move |cursor| next_chunk(store.clone(), cursor))))
     }
@@ -195,7 +153,9 @@ async fn next_chunk(
 #[async_trait]
 impl Upkeep for Embedded {
     async fn index_digest(&self, until: Position) -> Result<i128> {
-        self.read_blocking(move |shared, _| index_digest(&shared.memory, Span::up_to(until))).await
+        self.store
+            .read_blocking(move |shared, _| index_digest(&shared.memory, Span::up_to(until)))
+            .await
     }
 
     fn index_epoch(&self) -> u64 {

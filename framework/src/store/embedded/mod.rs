@@ -16,7 +16,7 @@
 //!
 //! # The way of one read
 //!
-//! 1. [`handle`] chooses a thread: the caller's if the read needs only memory or is likely to be
+//! 1. [`reads`] chooses a thread: the caller's if the read needs only memory or is likely to be
 //!    short ([`inline_read`]), and otherwise a blocking one.
 //! 2. [`search`] starts a [`clause_walk`] for each clause, and merges the positions that they find.
 //! 3. A walk intersects the posting lists of its terms, which [`cursor`] reads from the memtables
@@ -102,6 +102,7 @@ mod memory;
 mod memtable;
 mod open_store;
 mod postings;
+mod reads;
 mod recovery;
 mod repair;
 mod runtime;

@@ -13,22 +13,20 @@ use super::open_store::OpenStore;
 use super::writer::writer_gone;
 use crate::error::Result;
 use crate::raw::{Head, Span};
-use crate::store::{Commit, CommitError, Durable, Page, Range, Scan, StateKey, Store, Turn};
+use crate::store::{Commit, CommitError, Durable, Page, Range, Scan, StateKey, Turn};
 
 pub(super) struct EmbeddedTurn {
     store: Arc<OpenStore>,
-    /// Readers do not queue here, so a turn reads like any of them.
-    reads: Box<dyn Store>,
     head: Head,
 }
 
 impl EmbeddedTurn {
-    pub fn begin(store: Arc<OpenStore>, reads: Box<dyn Store>) -> Result<Self> {
+    pub fn begin(store: Arc<OpenStore>) -> Result<Self> {
         if let Some(error) = store.shared.refusal() {
             return Err(error);
         }
         let head = store.tip()?;
-        Ok(Self { store, reads, head })
+        Ok(Self { store, head })
     }
 
     /// Whether every earlier commit has ended, and none has failed.
@@ -47,15 +45,15 @@ impl Turn for EmbeddedTurn {
     }
 
     async fn read(&mut self, span: Span) -> Result<Page> {
-        self.reads.read(Scan::everything(span)).await
+        self.store.read(Scan::everything(span)).await
     }
 
     async fn get(&mut self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
-        self.reads.get(keys).await
+        self.store.get(keys).await
     }
 
     async fn range(&mut self, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
-        self.reads.range(range).await
+        self.store.range(range).await
     }
 
     async fn commit(self: Box<Self>, commit: Commit) -> Durable {

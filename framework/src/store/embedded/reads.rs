@@ -1,0 +1,69 @@
+//! Reading an open store from async code. This file chooses the thread for each read.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::task::spawn_blocking;
+
+use super::disk::Disk;
+use super::inline_read::Deadline;
+use super::keyed;
+use super::open_store::OpenStore;
+use super::search::read_page;
+use super::shared::Shared;
+use crate::error::{Result, guarded, joined};
+use crate::store::{Page, Range, Scan, StateKey};
+
+impl OpenStore {
+    pub async fn read(self: &Arc<Self>, scan: Scan) -> Result<Page> {
+        let is_in_memory = self.shared.memory.read().covers(scan.span);
+        let is_long = scan.is_long;
+        let read = move |shared: &Shared, disk: &Disk, deadline| {
+            read_page(&shared.memory, disk, &scan, deadline)
+        };
+        if is_in_memory {
+            self.with_disk(|shared, disk| read(shared, disk, Deadline::NEVER))
+        } else if is_long {
+            self.read_blocking(move |shared, disk| read(shared, disk, Deadline::NEVER)).await
+        } else {
+            self.read_inline(read).await
+        }
+    }
+
+    pub async fn get(self: &Arc<Self>, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
+        let read = move |shared: &Shared, disk: &Disk, deadline| {
+            keyed::get(&shared.memory, disk, &keys, deadline)
+        };
+        self.read_inline(read).await
+    }
+
+    pub async fn range(self: &Arc<Self>, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
+        let read = move |shared: &Shared, disk: &Disk| {
+            keyed::range(&shared.memory, disk, &range).collect()
+        };
+        self.read_blocking(read).await
+    }
+
+    /// Runs a read on a thread that may block.
+    pub async fn read_blocking<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl FnOnce(&Shared, &Disk) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.clone();
+        joined(spawn_blocking(move || store.with_disk(read)).await)
+    }
+
+    /// Tries a read that is likely to be short on this thread, and falls back on a blocking one.
+    async fn read_inline<T: Send + 'static>(
+        self: &Arc<Self>,
+        read: impl Fn(&Shared, &Disk, Deadline) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let inline = self.inline_reads.attempt(|deadline| {
+            guarded(|| self.with_disk(|shared, disk| read(shared, disk, deadline)))
+        });
+        if let Some(result) = inline {
+            return Ok(result);
+        }
+        self.read_blocking(move |shared, disk| read(shared, disk, Deadline::NEVER)).await
+    }
+}
