@@ -14,7 +14,7 @@ use crate::support::{Place, assert_mentions};
 const TEN_YEARS_AHEAD: &str = "+3650d";
 
 /// Runs the current test in a child, whose role is the store and a file with its clock's offset.
-async fn run_child(place: &Place, offset: &str) {
+async fn run_child(location: &str, offset: &str) {
     let file = NamedTempFile::new().unwrap();
     fs::write(&file, offset).unwrap();
     let file = file.path().to_str().unwrap();
@@ -22,12 +22,12 @@ async fn run_child(place: &Place, offset: &str) {
     // The command `faketime` finds its library. Without its variable, that reads the file.
     let settings = ["env", "-u", "FAKETIME", &from_file, "FAKETIME_NO_CACHE=1"];
     let wrapper = [&["faketime", "-m", "--exclude-monotonic", "-f", "+0"][..], &settings].concat();
-    assert_eq!(Child::spawn_under(&wrapper, &[&place.location, file]).rest().await, ["done"]);
+    assert_eq!(Child::spawn_under(&wrapper, &[location, file]).rest().await, ["done"]);
 }
 
 #[tokio::test]
 async fn a_leap_is_not_recorded_and_fails_health_while_it_lasts() {
-    let Some(role) = child::role() else { return run_child(&Place::new(), "+0").await };
+    let Some(role) = child::role() else { return run_child(&Place::new().location, "+0").await };
     let app = bank().open(&role[0]).await.unwrap();
     let injected = bank().clock(Timestamp::now).temporary().await.unwrap();
     let deposit = async |app: &App| app.execute(Book(A, 1)).await.unwrap().time;
@@ -46,11 +46,22 @@ async fn a_leap_is_not_recorded_and_fails_health_while_it_lasts() {
     child::say("done");
 }
 
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn a_clock_that_is_a_day_ahead_of_the_databases_is_refused_at_open() {
+    let Some(role) = child::role() else {
+        let server = bailiwick_tests::Server::new();
+        return run_child(&server.url(), "+1d").await;
+    };
+    assert!(matches!(bank().open(&role[0]).await, Err(Error::Clock(_))));
+    child::say("done");
+}
+
 #[tokio::test]
 async fn a_gap_of_years_needs_confirming_and_a_log_that_is_ahead_has_a_way_back() {
     if let Some(role) = child::role() {
         let refused = bank().open(&role[0]).await.unwrap_err();
-        assert_mentions(&refused, &["years after", "bailiwick confirm-clock"]);
+        assert_mentions(&refused, &["long after", "bailiwick confirm-clock"]);
         ops::confirm_clock(&role[0]).await.unwrap();
         let app = bank().open(&role[0]).await.unwrap();
         app.execute(Book(A, 2)).idempotency_key("k").await.unwrap();
@@ -62,7 +73,7 @@ async fn a_gap_of_years_needs_confirming_and_a_log_that_is_ahead_has_a_way_back(
     let app = place.open(bank()).await;
     app.execute(Book(A, 1)).await.unwrap();
     app.shutdown().await.unwrap();
-    run_child(&place, TEN_YEARS_AHEAD).await;
+    run_child(&place.location, TEN_YEARS_AHEAD).await;
 
     let app = place.open(bank()).await;
     assert_mentions(app.health().await.unwrap_err(), &["stands still", "bailiwick retime"]);

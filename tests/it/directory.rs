@@ -162,6 +162,24 @@ async fn compaction_survives_a_shutdown_and_gives_its_space_back() {
     assert_eq!(balance(&app, A).await, 5);
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn an_index_that_is_linked_to_another_folder_leaves_the_rest_of_that_alone() {
+    let place = Place::directory();
+    let app = place.open(bank()).await;
+    app.execute(Book(A, 5)).await.unwrap();
+    app.shutdown().await.unwrap();
+    let other = tempfile::tempdir().unwrap();
+    let ledger = other.path().join("ledger");
+    fs::write(&ledger, "kept").unwrap();
+    let index = Path::new(&place.location).join("bailiwick.index");
+    fs::remove_dir_all(&index).unwrap();
+    std::os::unix::fs::symlink(other.path(), index).unwrap();
+
+    assert_eq!(balance(&place.open(bank()).await, A).await, 5);
+    assert_eq!(fs::read(ledger).unwrap(), b"kept");
+}
+
 /// Windows cannot lock a file that is open only for appending.
 #[cfg(target_os = "linux")]
 #[tokio::test]

@@ -111,6 +111,44 @@ async fn loads_whose_callers_have_gone_make_way_for_one_that_is_wanted() {
     assert_eq!(ENDED.load(SeqCst), 0);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_load_that_has_fallen_behind_keeps_its_history_while_it_waits_for_other_loads() {
+    static FIRST: Gate = Gate::new();
+    static OTHERS: Gate = Gate::new();
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
+    static MISSED_FOLDS: AtomicUsize = AtomicUsize::new(0);
+    hooked!(Sum, Slow, |event| match event.amount {
+        // This makes a load a long one.
+        100 => {
+            sleep(3 * MS);
+            STARTED.fetch_add(1, SeqCst);
+        }
+        20 => FIRST.pass(),
+        30 => OTHERS.pass(),
+        _ => {
+            sleep(25 * MS);
+            MISSED_FOLDS.fetch_add(1, SeqCst);
+        }
+    });
+
+    let place = Place::new();
+    let app = place.open(bank()).await;
+    let load = async |account, second_amount| {
+        let events = [100, second_amount].map(|amount| Booked { account, amount });
+        app.append(events, None).await.unwrap();
+        tokio::spawn(app.execute(Slow(account, -1000)).into_future())
+    };
+    let first = load(A, 20).await;
+    FIRST.reached().await;
+    let others = join_all((2..22).map(|number| load(Account(number), 30))).await;
+    until(async || STARTED.load(SeqCst) > others.len()).await;
+    deposit_ones(&app, A, 5).await;
+    FIRST.open();
+    until(async || MISSED_FOLDS.load(SeqCst) >= 2).await;
+    OTHERS.open();
+    assert_eq!(refusal(soon(first).await.unwrap()), Overdrawn(125));
+}
+
 #[tokio::test]
 async fn more_long_loads_than_run_at_once_all_come_out_right() {
     hooked!(Sum, Slow, |_| sleep(2 * MS));

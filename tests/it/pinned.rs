@@ -64,7 +64,7 @@ async fn a_restored_idempotency_key_still_knows_its_command() {
     std::fs::write(&file, BACKUP.concat()).unwrap();
     let place = Place::new();
     ops::import(&place.location, &file, |_, _| {}).await.unwrap();
-    let app = place.open(bank()).await;
+    let app = place.open(bank().clock(TestClock::new(second(1)).reader())).await;
 
     let repeated = app.execute(Book(A, 100)).user("u1").idempotency_key("first").await;
     assert_eq!(repeated.unwrap().position, Position(1));

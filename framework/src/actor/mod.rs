@@ -8,11 +8,13 @@
 mod child_spec;
 mod offload;
 mod supervisor;
+mod time_slice;
 mod wake_up;
 mod worker;
 
 pub(crate) use self::child_spec::{ChildContext, ChildSpec, Handled};
 pub(crate) use self::offload::{Offloader, break_on_error};
 pub(crate) use self::supervisor::Supervisor;
+pub(crate) use self::time_slice::TimeSlice;
 pub(crate) use self::wake_up::WakeUp;
 pub(crate) use self::worker::{ChangeSignal, Worker, check_name};

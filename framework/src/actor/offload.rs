@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use tokio::task::{spawn_blocking, yield_now};
 
+use super::TimeSlice;
 use crate::error::{Result, joined};
 
 /// How long a loop may run on the runtime's thread. A full page of a cheap fold must fit, or every
@@ -19,9 +20,6 @@ const INLINE_LIMIT: Duration = Duration::from_millis(2);
 /// Other tasks get a turn once quick loops have together run for this long. A yield takes a few
 /// microseconds.
 const YIELD_AFTER: Duration = Duration::from_micros(500);
-/// The clock is read after 1, 2, 4… items, and then after each this many. Reading it takes about a
-/// fifth as long as folding a cheap event.
-const MAX_ITEMS_PER_CHECK: usize = 32;
 /// After a slow loop, this many must be quick before one runs on the runtime's thread again. Code
 /// that is slow only for some events thus stays off it.
 const PROBATION_LOOPS: u32 = 8;
@@ -73,7 +71,7 @@ impl Offloader {
         }
         if self.probation == 0 {
             let start = Instant::now();
-            let ended = run_inline(start, &mut items, &mut state, &mut each);
+            let ended = run_inline(&mut items, &mut state, &mut each);
             self.inline_since_yield += start.elapsed();
             if let Some(flow) = ended {
                 return Ok((state, flow.break_value()));
@@ -102,22 +100,18 @@ impl Offloader {
 
 /// Runs a loop. `None` if it has run out of time, and has left the remaining items in `items`.
 fn run_inline<T, S, B>(
-    start: Instant,
     items: &mut impl Iterator<Item = T>,
     state: &mut S,
     each: &mut impl FnMut(&mut S, T) -> ControlFlow<B>,
 ) -> Option<ControlFlow<B>> {
-    let mut next_check = 1;
-    for (done, item) in (1..).zip(items) {
+    let mut slice = TimeSlice::start(INLINE_LIMIT);
+    for item in items {
         let flow = each(state, item);
         if flow.is_break() {
             return Some(flow);
         }
-        if done == next_check {
-            if start.elapsed() > INLINE_LIMIT {
-                return None;
-            }
-            next_check += done.min(MAX_ITEMS_PER_CHECK);
+        if slice.is_over() {
+            return None;
         }
     }
     Some(ControlFlow::Continue(()))

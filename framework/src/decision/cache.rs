@@ -160,10 +160,16 @@ impl Cache {
         drop_guarded(slot);
     }
 
-    pub fn clear(&mut self) {
+    /// Lets records go by unseen. Ready models are removed, and loading ones will read the records
+    /// from the log.
+    pub fn skip_records(&mut self) {
         for index in 0..self.slots.capacity() {
-            self.remove_at(index as u32);
+            match self.slots.get_mut(index).map(|slot| &mut slot.model) {
+                Some(CachedModel::Loading(missed)) => **missed = MissedRecords::TooMany,
+                _ => self.remove_at(index as u32),
+            }
         }
+        self.missed_bytes = 0;
         self.uncommitted = Uncommitted::default();
         self.sets.clear();
     }

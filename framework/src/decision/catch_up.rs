@@ -13,7 +13,7 @@ use crate::raw::{Head, Span, Stored};
 use crate::store::Turn;
 
 /// All decisions wait while the actor catches up, and in a turn those of other nodes too. If it takes
-/// longer than this, the cache is dropped instead, and models are loaded again off the actor.
+/// longer than this, the ready models are dropped instead, and loaded again off the actor.
 const LONGEST_CATCH_UP: Duration = Duration::from_millis(250);
 
 /// The time is checked after this many records.
@@ -52,22 +52,33 @@ pub(super) async fn in_turn(
     let mut rest = Span { after: tip.head.position, until: head.position };
     while !rest.is_empty() && !tip.cache.is_empty() {
         let page = turn.read(rest).await?;
-        apply(log, activity, tip, &page.records, start);
+        if !apply(log, activity, tip, &page.records, start) {
+            break;
+        }
         rest = page.rest;
     }
     tip.head = head;
     Ok(())
 }
 
-/// Feeds the cache, or clears it. `start` is when catching up began.
-fn apply(log: &Log, activity: &Activity, tip: &mut Tip, records: &[Stored], start: Instant) {
+/// Feeds the cache. Returns `false` if it has given up, and needs no further records. `start` is when
+/// catching up began.
+fn apply(
+    log: &Log,
+    activity: &Activity,
+    tip: &mut Tip,
+    records: &[Stored],
+    start: Instant,
+) -> bool {
     let _watched = activity.begin("Evolve::evolve");
     for records in records.chunks(RECORDS_PER_CHECK) {
         // The events are stored, whatever a fold makes of them. A model that fails here fails again
         // when it is loaded, and then only the jobs that need it hear of that.
         if start.elapsed() > LONGEST_CATCH_UP || tip.cache.apply(&log.types, records).is_err() {
-            return tip.cache.clear();
+            tip.cache.skip_records();
+            return false;
         }
         tip.cache.mark_durable(records[records.len() - 1].position);
     }
+    true
 }

@@ -46,7 +46,6 @@ mod queue;
 mod replay;
 mod sequencer;
 mod task;
-mod time_slice;
 mod uncommitted;
 mod watchdog;
 

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::fold::{Fold, Folded, KnownSets, ModelKey, keep_if};
 use super::model::Evolve;
-use super::time_slice::TimeSlice;
+use crate::actor::TimeSlice;
 use crate::error::{Result, guarded, joined};
 use crate::log::Log;
 use crate::raw::{Position, Query, Span, Stored};
@@ -122,6 +122,7 @@ impl Replay {
     async fn run_long(mut self, permits: &LoadPermits) -> Result<Loaded> {
         let permit = match permits.long.clone().try_acquire_owned() {
             Ok(permit) => permit,
+            Err(_) if self.continues_a_load() => permits.long().await,
             Err(_) => {
                 // Any number of loads can wait here, so they must hold neither a page nor a model.
                 self = self.restarted()?;
@@ -139,6 +140,11 @@ impl Replay {
             }
         }
         Ok(self.into_loaded(permit))
+    }
+
+    /// Whether the fold holds events from before the span, which starting again would lose.
+    fn continues_a_load(&self) -> bool {
+        self.span.after > self.fold.after()
     }
 
     fn restarted(self) -> Result<Self> {

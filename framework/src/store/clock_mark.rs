@@ -1,4 +1,4 @@
-//! Noticing at open that the system's clock is years ahead.
+//! Noticing at open that the system's clock is far ahead.
 //!
 //! A new process has no monotonic clock to hold the system's against. It has the time of the last
 //! event, the last time at which the clock was believed, and perhaps the database's clock.
@@ -14,6 +14,9 @@ use crate::raw::Position;
 /// A longer gap needs confirming. A store that is used once a year stays below it.
 const LONGEST_GAP: SignedDuration = SignedDuration::from_hours(2 * 365 * 24);
 
+/// The longest gap where there is a database's clock to compare with.
+const LONGEST_GAP_TO_SERVER: SignedDuration = SignedDuration::from_hours(1);
+
 /// A gap above this is noted, so that a store which is only read does not come to need confirming.
 const NOTED_GAP: SignedDuration = SignedDuration::from_hours(30 * 24);
 
@@ -25,9 +28,10 @@ pub(crate) async fn check_clock(store: &dyn Store, now: Timestamp) -> Result<()>
     let server_time = store.as_shared().and_then(|shared| shared.server_time());
     let Some(latest) = last_event.max(believed).max(server_time) else { return Ok(()) };
     let gap = now.duration_since(latest);
-    if gap > LONGEST_GAP {
+    let longest_gap = if server_time.is_some() { LONGEST_GAP_TO_SERVER } else { LONGEST_GAP };
+    if gap > longest_gap {
         return Err(Error::Clock(format!(
-            "it says {now:.0}, years after {latest:.0}, the latest time that the store knows of; \
+            "it says {now:.0}, long after {latest:.0}, the latest time that the store knows of; \
              correct it or, if it is right, run `bailiwick confirm-clock` on the store"
         )));
     }

@@ -29,7 +29,7 @@ pub(crate) use embedded::fuzzing;
 pub(crate) use embedded::sync_directory;
 pub use embedded::{Repair, repair};
 pub(crate) use event_log::{Commit, CommitError, Durable, EventLog, Turn, missing};
-pub(crate) use identity::identity;
+pub(crate) use identity::{check_identity, identity};
 pub(crate) use location::{open, open_checked, temporary};
 pub(crate) use reader::Reader;
 pub(crate) use scan::{Clause, Page, PageBuilder, Scan, Term, TypeFilter, TypeHash};

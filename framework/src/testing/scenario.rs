@@ -135,7 +135,7 @@ impl Scenario {
         mut job: impl FnMut(&mut DecisionBatch<'_>, &Caller) -> Result<Attempt<T>>,
     ) -> Result<T> {
         // The schema may have gained upcasters since the last step.
-        self.tip.cache.clear();
+        self.tip.cache.skip_records();
         let caller = Caller { origin: self.origin.clone(), span: tracing::Span::none() };
         loop {
             let types = Types::new(self.schema.clone())?;

@@ -155,7 +155,8 @@ impl TlsServer {
 
     /// Requires that we and psql both connect or, given our message, both refuse.
     async fn expect(&self, host: &str, mode: &str, roots: Option<&str>, refusal: Option<&str>) {
-        let url = self.url(host, mode, roots);
+        // Stores with the same URL share connections, and the last one may still be closing.
+        let url = format!("{}&application_name={}", self.url(host, mode, roots), fastrand::u64(..));
         let case = format!("certificate {}, {host}, {mode}, {roots:?}", self.reloads);
         assert_eq!(self.psql(&url, "SELECT").is_some(), refusal.is_none(), "psql: {case}");
         match (Inspector::open(&url).await, refusal) {

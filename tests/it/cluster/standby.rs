@@ -57,7 +57,7 @@ async fn a_retry_of_a_commit_that_outlived_a_restart_waits_for_the_standby() {
     let dying = bank().open(primary.url()).await.unwrap();
     let retrying = bank().open(primary.url()).await.unwrap();
     let refusing = bank().open(primary.url()).await.unwrap();
-    retrying.execute(Book(A, 100)).await.unwrap();
+    dying.execute(Book(A, 100)).await.unwrap();
     standby.crash();
     let withdraw = |app: &App| app.execute(Book(A, -70)).idempotency_key("k").into_future();
     let first_try = tokio::spawn(withdraw(&dying));

@@ -14,7 +14,7 @@ use crate::ops::backup::{everything, fill};
 use crate::support::log::second;
 use crate::support::soon;
 
-const FIRST_LINE: &[u8] = b"bailiwick backup 1\n";
+const FIRST_LINE: &[u8] = b"bailiwick backup 2\n";
 
 #[derive(Serialize, Deserialize)]
 enum Tree {

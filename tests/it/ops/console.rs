@@ -140,7 +140,7 @@ async fn it_filters_pages_and_controls() {
     assert_eq!(crate::support::sums::current::<super::backup::Picky>(&app, &A).await.0, 100);
     send(&router, "/ops/parked", Some("name=jobs&action=replay-all"), &[]).await;
     until(async || get("/ops/parked?group=jobs").await == json!([])).await;
-    assert!(send(&router, "/ops/backup", None, &[]).await.1.starts_with("bailiwick backup 1\n"));
+    assert!(send(&router, "/ops/backup", None, &[]).await.1.starts_with("bailiwick backup 2\n"));
 }
 
 /// The page after its script has run for a few seconds. `BAILIWICK_SCREENSHOTS` names a directory

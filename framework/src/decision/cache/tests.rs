@@ -126,7 +126,7 @@ fn all_loading_models_share_one_budget_for_what_they_miss() {
 fn the_id_of_a_slot_that_is_gone_names_nothing() {
     let mut cache = Cache::new(u64::MAX);
     let old = add_pinned(&mut cache, "a", 0);
-    cache.clear();
+    cache.skip_records();
     add(&mut cache, "b");
     cache.unpin(old);
     cache.remove(old);

@@ -67,7 +67,7 @@ pub(super) fn read_from(
                 check_appends(&mut continuity, records).map_err(malformed)?;
             }
             BackupFrame::State(entries)
-                if entries.iter().all(|(key, _)| belongs_in_backup(key)) => {}
+                if entries.iter().all(|(key, value)| belongs_in_backup(key, value)) => {}
             BackupFrame::End if continuity.head.position == head => {
                 return Ok(BackupIdentity { head, checksum: decoder.checksum() });
             }
@@ -86,10 +86,14 @@ fn check_appends(continuity: &mut Continuity, records: &[Stored]) -> Result<()> 
     Ok(())
 }
 
-fn belongs_in_backup(key: &StateKey) -> bool {
+fn belongs_in_backup(key: &StateKey, value: &[u8]) -> bool {
+    // With a malformed identity, not even a tool would open the store.
+    if *key == Space::Identity.key() {
+        return store::check_identity(value).is_ok();
+    }
     let spaces = Space::Catalogue as u8..=Space::Projection as u8;
     let is_in_spaces = key.0.first().is_some_and(|space| spaces.contains(space));
-    (is_in_spaces && key.0.len() < KEY_BYTES_LIMIT) || *key == Space::Identity.key()
+    is_in_spaces && key.0.len() < KEY_BYTES_LIMIT
 }
 
 /// Fills a store that has no events, or is not there yet, from a backup, and returns its head.

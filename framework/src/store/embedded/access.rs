@@ -29,10 +29,16 @@ pub(super) fn private_directory() -> DirBuilder {
     builder
 }
 
-/// Gives a file or a directory the owner and the mode of the one that it will stand for.
+/// Gives a directory the owner and the mode of the one that it will stand for.
 pub(super) fn copy_access(original: &Metadata, path: &Path) -> io::Result<()> {
     Owner::of(original).take(path)?;
     fs::set_permissions(path, original.permissions())
+}
+
+/// As [`copy_access`], for a file that is open. Its name may have become a link meanwhile.
+pub(super) fn copy_file_access(original: &Metadata, file: &File) -> io::Result<()> {
+    Owner::of(original).take(file.path())?;
+    file.set_permissions(original.permissions())
 }
 
 /// A user and a group.

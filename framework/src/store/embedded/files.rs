@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use fs_err::{self as fs, File};
 
-use super::access::{copy_access, private_directory, private_file};
+use super::access::{copy_access, copy_file_access, private_directory, private_file};
 use crate::error::Error;
 
 /// `ENFILE` and `EMFILE`, which have these numbers on every Unix.
@@ -54,10 +54,12 @@ pub(super) fn create_directory(directory: &Path) -> io::Result<()> {
 /// Gives a file new content, whole or not at all. It keeps its owner and mode.
 pub(super) fn replace_file(directory: &Path, name: &str, content: &[u8]) -> io::Result<()> {
     let unfinished = directory.join(format!("{name}.new"));
-    let mut file = private_file().truncate(true).open(&unfinished)?;
+    // What a crash has left goes first. If it were a link, root would write through it.
+    let _ = fs::remove_file(&unfinished);
+    let mut file = private_file().create_new(true).open(&unfinished)?;
     file.write_all(content)?;
     if let Ok(old) = fs::metadata(directory.join(name)) {
-        copy_access(&old, &unfinished)?;
+        copy_file_access(&old, &file)?;
     }
     file.sync_all()?;
     // The file can refer to others in the directory, so their names must be durable before its own.

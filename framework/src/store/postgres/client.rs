@@ -19,6 +19,8 @@ use crate::raw::Head;
 /// The code with which the function `require_head` fails.
 const HEAD_IS_GONE: &str = "BW001";
 
+type Answer = Result<Vec<Row>, tokio_postgres::Error>;
+
 pub(super) struct StoreClient {
     /// `None` once the store is closed.
     server: Mutex<Option<Arc<Server>>>,
@@ -59,6 +61,17 @@ impl StoreClient {
         function: &str,
         arguments: &[Argument<'_>],
     ) -> TryResult<Vec<Row>> {
+        self.accept(known, self.send(connection, known, function, arguments).await)
+    }
+
+    /// The first half of [`call_on`](Self::call_on). It has no effect on this node.
+    pub async fn send(
+        &self,
+        connection: &Connection,
+        known: Head,
+        function: &str,
+        arguments: &[Argument<'_>],
+    ) -> Answer {
         let position = known.position.0 as i64;
         let time = known.time_bytes();
         let mut all: Vec<Argument<'_>> =
@@ -66,7 +79,12 @@ impl StoreClient {
         all.extend_from_slice(arguments);
         let parameters = (1..=all.len()).map(|number| format!("${number}")).join(",");
         let sql = format!("SELECT * FROM {}.{function}({parameters})", self.tables.schema);
-        connection.client.query_typed(&sql, &all).await.map_err(|error| {
+        connection.client.query_typed(&sql, &all).await
+    }
+
+    /// Takes in an answer. It stops the store if the server does not have the known head.
+    pub fn accept(&self, known: Head, answer: Answer) -> TryResult<Vec<Row>> {
+        answer.map_err(|error| {
             if error.code().is_some_and(|code| code.code() == HEAD_IS_GONE) {
                 Fault::Final(self.heads.stop(head_is_gone(known)))
             } else {

@@ -9,7 +9,8 @@ use tokio_postgres::error::{DbError, Severity, SqlState};
 use crate::error::Error;
 use crate::real_time;
 
-/// How long one try may take before its connection is given up for dead.
+/// How long one try may take before its connection is given up for dead. It is above the
+/// `lock_timeout` of the functions.
 const TRY_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a call goes on trying while the server cannot be reached. It covers a usual failover.
 const RETRY_FOR: Duration = Duration::from_secs(15);
@@ -60,6 +61,7 @@ fn is_passing(reply: &DbError) -> bool {
     ends_session
         || classes.iter().any(|class| reply.code().code().starts_with(class))
         || *reply.code() == SqlState::READ_ONLY_SQL_TRANSACTION
+        || *reply.code() == SqlState::LOCK_NOT_AVAILABLE
 }
 
 /// Gives a try up after [`TRY_TIMEOUT`].

@@ -61,11 +61,13 @@ impl Postgres {
         let url = StoreUrl::parse(url)?;
         let name = url.store.clone();
         let server = Server::of(url)?;
+        let permit = server.openings.acquire().await.expect("it is never closed");
         // One try only: a wrong address or password should be reported at once.
         let connection = in_time(server.turn_connection()).await?;
         // This has no time-out, because upgrading a large store takes minutes.
         let tables = tables::prepare(&connection, name.as_deref(), opening, check).await?;
         connection.give_back();
+        drop(permit);
         let hints = server.hints.clone();
         let client = Arc::new(StoreClient::new(server, tables));
         client.advance().await?;

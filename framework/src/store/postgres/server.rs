@@ -9,6 +9,7 @@ use deadpool::managed::{
 };
 use parking_lot::Mutex;
 use tokio::runtime;
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::{Connection, Hosts};
@@ -22,6 +23,10 @@ const TURN_CONNECTIONS: usize = 8;
 /// With those for turns and the one for hints, a node has at most 16 connections to a server.
 const READ_CONNECTIONS: usize = 7;
 
+/// How many stores are opened at once. An upgrade keeps a turn's connection for minutes, so the others
+/// are left to the stores that are open.
+const OPENINGS: usize = TURN_CONNECTIONS / 2;
+
 /// A connection works only while the runtime that made it runs, so runtimes do not share.
 type ServerKey = (runtime::Id, String);
 
@@ -31,6 +36,7 @@ static SERVERS: LazyLock<Mutex<HashMap<ServerKey, Weak<Server>>>> = LazyLock::ne
 pub(super) struct Server {
     pub hosts: Arc<Hosts>,
     pub hints: Arc<Hints>,
+    pub openings: Semaphore,
     turns: Pool<Connector>,
     reads: Pool<Connector>,
     _hint_exchange: AbortOnDropHandle<()>,
@@ -63,6 +69,7 @@ impl Server {
             reads: pool(READ_CONNECTIONS)?,
             hosts,
             hints,
+            openings: Semaphore::new(OPENINGS),
             _hint_exchange: AbortOnDropHandle::new(exchange),
         })
     }

@@ -99,23 +99,37 @@ impl Turns {
         // At a stricter level, the head would be read as of before the wait for the lock.
         let begin = connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED");
         let known = self.client.heads.head();
-        let lock = self.clone().lock(connection.clone(), known, is_busy.then(Instant::now));
+        let chain_start = is_busy.then(Instant::now);
+        let lock = async { self.clone().lock(connection.clone(), known, chain_start).await };
         let (begun, turn) = join(begin, lock).await;
         begun.and(turn)
     }
 
-    /// Waits for the lock in a transaction that has begun, and reads the head.
-    async fn lock(
+    /// Asks at once for the lock and the head, in a transaction that has begun.
+    ///
+    /// The answer counts only when the result is awaited. If this is sent with a commit that fails,
+    /// `known` was never stored, and the server's complaint about that must not stop the node.
+    fn lock(
         self: Arc<Self>,
         connection: Arc<TurnConnection>,
         known: Head,
         chain_start: Option<Instant>,
-    ) -> TryResult<PostgresTurn> {
-        let client = &self.client;
-        let arguments: [Argument<'_>; _] = [(&client.tables.lock, Type::INT8)];
-        let rows = client.call_on(&connection, known, "take_turn", &arguments).await?;
-        let head = client.heads.advance(known, &rows)?;
-        Ok(PostgresTurn { turns: self, connection, head, chain_start, has_found_keys: false })
+    ) -> PendingTurn {
+        let client = self.client.clone();
+        let sender = connection.clone();
+        let mut request = Box::pin(async move {
+            client.send(&sender, known, "take_turn", &[(&client.tables.lock, Type::INT8)]).await
+        });
+        let early_answer = request.as_mut().now_or_never();
+        Box::pin(async move {
+            let answer = match early_answer {
+                Some(answer) => answer,
+                None => request.await,
+            };
+            let rows = self.client.accept(known, answer)?;
+            let head = self.client.heads.advance(known, &rows)?;
+            Ok(PostgresTurn { turns: self, connection, head, chain_start, has_found_keys: false })
+        })
     }
 
     /// Notes that a turn has ended, and keeps the next for a moment.
@@ -197,10 +211,7 @@ impl PostgresTurn {
         let mut next = None;
         let ask_for_next = async {
             if chain_start.is_some() {
-                let mut pending =
-                    turns.clone().lock(connection.clone(), new_head, chain_start).boxed();
-                // The first poll sends the request. It can end only with a closed connection.
-                next = (&mut pending).now_or_never().is_none().then_some(pending);
+                next = Some(turns.clone().lock(connection.clone(), new_head, chain_start));
             }
         };
         // The three are sent in this order, since each is sent when it is first polled.

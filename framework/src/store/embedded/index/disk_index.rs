@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use fjall::Keyspace;
 use fs_err as fs;
+use itertools::Itertools;
 
 use super::super::files::{create_directory, remove_entry};
 use super::super::flush_marker::Watermark;
@@ -76,7 +77,7 @@ impl DiskIndex {
         Ok(chain)
     }
 
-    /// Opens every sound run, and deletes all else: runs that are damaged or were cut short, and
+    /// Opens every sound run, and deletes runs that are damaged or were cut short, and
     /// the fjall database that was the index of format 1.
     fn open_runs(&self) -> Result<Vec<Run>> {
         let mut runs = Vec::new();
@@ -143,9 +144,18 @@ impl DiskIndex {
     }
 }
 
+/// What we have put into the folder. It can be a link to one that holds other things too.
 fn paths_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder).map_err(Error::store)?;
-    entries.map(|entry| Ok(entry.map_err(Error::store)?.path())).collect()
+    let paths = entries.map_ok(|entry| entry.path()).filter_ok(|path| is_ours(path));
+    paths.try_collect().map_err(Error::store)
+}
+
+/// Whether the name is that of a run, or of a part of format 1's fjall database.
+fn is_ours(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    [".run", ".run.new", ".jnl"].iter().any(|ending| name.ends_with(ending))
+        || ["keyspaces", "lock", "version"].contains(&&*name)
 }
 
 /// Where the next run of a chain begins.

@@ -59,7 +59,9 @@ BEGIN
 END $$;
 
 -- Takes the store's lock for this transaction, and then does as `advance`. That is a statement of its
--- own, so it sees the last holder's commit. The time-outs take the lock from a node that has frozen.
+-- own, so it sees the last holder's commit. The time-outs take the lock from a node that has frozen
+-- or vanished, and end the wait for it before the node gives up its connection, which a backend that
+-- waits would not notice.
 CREATE FUNCTION take_turn(
     _store integer, _known bigint, _time bytea, _lock bigint,
     OUT _catalogue bigint, OUT _epoch bigint, OUT _head bigint, OUT _head_time bytea,
@@ -67,7 +69,12 @@ CREATE FUNCTION take_turn(
 ) LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM set_config('idle_in_transaction_session_timeout', '5s', true),
-        set_config('tcp_user_timeout', '5s', true), pg_advisory_xact_lock(_lock);
+        set_config('tcp_user_timeout', '5s', true), set_config('tcp_keepalives_idle', '2', true),
+        set_config('tcp_keepalives_interval', '1', true), set_config('lock_timeout', '20s', true),
+        pg_advisory_xact_lock(_lock),
+        -- Only this one ends a statement that has half arrived. PostgreSQL has it from version 17.
+        CASE WHEN current_setting('transaction_timeout', true) IS NOT NULL
+            THEN set_config('transaction_timeout', '60s', true) END;
     SELECT * INTO _catalogue, _epoch, _head, _head_time, _records, _clock
     FROM {schema}.advance(_store, _known, _time);
 END $$;
@@ -128,7 +135,7 @@ END $$;
 CREATE FUNCTION write_state(
     _store integer, _known bigint, _time bytea, _key bytea, _old bytea, _new bytea,
     _keys bytea[], _values bytea[], _removals bytea[], _terms bigint[], _positions bigint[], _kinds integer[]
-) RETURNS boolean LANGUAGE plpgsql {planner} AS $$
+) RETURNS boolean LANGUAGE plpgsql {planner} SET lock_timeout = '20s' AS $$
 BEGIN
     PERFORM {schema}.require_head(_store, _known, _time), {schema}.commit_durably();
     IF _key IS NOT NULL THEN

@@ -9,7 +9,7 @@ const INTERVAL_GROWTH: u32 = 4;
 /// The longest of those intervals, in records. It bounds the overrun if a fold turns slow midway.
 const MAX_INTERVAL: u32 = 32;
 
-pub(super) struct TimeSlice {
+pub(crate) struct TimeSlice {
     end: Instant,
     interval: u32,
     records_until_check: u32,
