@@ -52,7 +52,7 @@ enum Invocation {
         /// The store's directory
         directory: PathBuf,
     },
-    /// Tell a store that this machine's clock is right, although years have passed
+    /// Tell a store that this machine's clock is right, although it is far ahead of what the store knows
     ConfirmClock(StoreArgument),
     /// Copy a backup, and move recorded times that lie in the future to now
     Retime {
@@ -210,7 +210,7 @@ async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> 
         }
         Invocation::Retime { backup, copy } => {
             // The copy may be going to standard output.
-            eprintln!("{} events moved back in time", ops::retime(backup, copy).await?);
+            eprintln!("events moved back in time: {}", ops::retime(backup, copy).await?);
         }
         Invocation::Completions { shell } => {
             let mut script = Vec::new();

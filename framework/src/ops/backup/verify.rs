@@ -114,7 +114,7 @@ pub(crate) fn read_state(
     } else if is_in(Space::Deferred) {
         from_bytes::<(jiff::Timestamp, EventId)>(value)?;
     } else if is_in(Space::Identity) {
-        crate::store::check_identity(value)?;
+        store::check_identity(value)?;
     }
     Ok(None)
 }
