@@ -133,14 +133,15 @@ async fn a_load_that_has_fallen_behind_keeps_its_history_while_it_waits_for_othe
 
     let place = Place::new();
     let app = place.open(bank()).await;
-    let load = async |account, second_amount| {
+    let accounts = || (2..22).map(Account);
+    for (account, second_amount) in accounts().map(|account| (account, 30)).chain([(A, 20)]) {
         let events = [100, second_amount].map(|amount| Booked { account, amount });
         app.append(events, None).await.unwrap();
-        tokio::spawn(app.execute(Slow(account, -1000)).into_future())
-    };
-    let first = load(A, 20).await;
+    }
+    let load = |account| tokio::spawn(app.execute(Slow(account, -1000)).into_future());
+    let first = load(A);
     FIRST.reached().await;
-    let others = join_all((2..22).map(|number| load(Account(number), 30))).await;
+    let others: Vec<_> = accounts().map(load).collect();
     until(async || STARTED.load(SeqCst) > others.len()).await;
     deposit_ones(&app, A, 5).await;
     FIRST.open();

@@ -4,7 +4,7 @@
 //! the project and tags it, so that a budget can be kept: that tag covers the old events too.
 
 use bailiwick::{
-    App, Context, Decider, Event, Evolve, Model, Position, Query, Recorded, Schema, State, Tag,
+    App, Context, Decider, Event, Evolve, Model, Position, Query, Recorded, Schema, Tag,
 };
 use serde::{Deserialize, Serialize};
 

@@ -15,8 +15,8 @@ use super::TimeSlice;
 use crate::error::{Result, joined};
 
 /// How long a loop may run on the runtime's thread. A full page of a cheap fold must fit, or every
-/// page of a replay would pay for a change of thread.
-const INLINE_LIMIT: Duration = Duration::from_millis(2);
+/// page of a replay would pay for a change of thread. In the benchmark `replay-keyed` one takes up to 2 ms.
+const INLINE_LIMIT: Duration = Duration::from_millis(6);
 /// Other tasks get a turn once quick loops have together run for this long. A yield takes a few
 /// microseconds.
 const YIELD_AFTER: Duration = Duration::from_micros(500);

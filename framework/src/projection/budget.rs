@@ -84,10 +84,11 @@ impl FoldBudget {
         bytes <= SMALL_SAVE_BYTES.max(MAX_WRITE_AMPLIFICATION * self.unsaved.record_bytes)
     }
 
-    /// Counts a save, which has found the rows heavier by `growth`.
-    pub fn saved(&mut self, growth: usize) {
+    /// Counts a save, which has found the states larger by `growth`. The `overhead` of new rows needs
+    /// no estimate, because the rows count it as they are made.
+    pub fn saved(&mut self, growth: usize, overhead: usize) {
         let unsaved = std::mem::take(&mut self.unsaved);
-        self.weight += unsaved.loaded_bytes + growth;
+        self.weight += unsaved.loaded_bytes + growth + overhead;
         self.growth_per_record = growth.checked_div(unsaved.records).or(self.growth_per_record);
     }
 }

@@ -301,13 +301,16 @@ impl<P: Projection> GenerationFold<P> {
         let rows = &mut self.folded.write().await.rows;
         let dirty = std::mem::take(&mut rows.dirty);
         let mut growth = 0;
+        let mut overhead = 0;
         for (key, bytes) in dirty.iter().zip(sizes) {
             let Some(row) = rows.rows.get_mut(key) else { continue };
-            let counted = if row.bytes == 0 { 0 } else { row.weight() };
+            if row.bytes == 0 {
+                overhead += row.weight();
+            }
+            growth += bytes.saturating_sub(row.bytes);
             row.bytes = bytes;
-            growth += row.weight().saturating_sub(counted);
         }
-        self.budget.saved(growth);
+        self.budget.saved(growth, overhead);
         if self.budget.weight > MEMORY_BYTES {
             self.budget.weight = rows.evict();
         }

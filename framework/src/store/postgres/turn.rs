@@ -2,7 +2,8 @@
 //!
 //! Taking a turn is one round trip, and committing it another. A busy node makes them one: it asks for
 //! its next turn in the same packet as the commit. That request queues behind other nodes', so they
-//! still get theirs. If no work comes for it within a moment, it is given back.
+//! still get theirs. If no work comes for it within a moment, it is given back. While other nodes
+//! append, it does not ask ahead, since they would wait for a turn that may have no work.
 //!
 //! A commit counts as failed only when that is certain. After any other failure, the node takes the
 //! lock again, which the commit in doubt held until it ended, and looks whether it was stored.
@@ -51,6 +52,8 @@ pub(super) struct Turns {
 
 struct LastTurn {
     ended: Instant,
+    /// Where it left the log.
+    head: Position,
     next: Option<PendingTurn>,
 }
 
@@ -76,6 +79,7 @@ impl Turns {
     pub async fn take(self: &Arc<Self>) -> Result<PostgresTurn> {
         let last = self.last.lock().take().filter(|last| last.ended.elapsed() < OLDEST_USABLE_TURN);
         let is_busy = last.as_ref().is_some_and(|last| last.ended.elapsed() < BUSY_WITHIN);
+        let own_head = last.as_ref().map(|last| last.head);
         let mut pending = last.and_then(|last| last.next);
         let mut retries = Retries::default();
         loop {
@@ -85,7 +89,11 @@ impl Turns {
                 None => in_time(self.begin(is_busy)).await,
             };
             match attempt {
-                Ok(turn) => return Ok(turn),
+                Ok(mut turn) => {
+                    let is_alone = own_head == Some(turn.head.position);
+                    turn.chain_start = turn.chain_start.filter(|_| is_alone);
+                    return Ok(turn);
+                }
                 Err(fault) => {
                     server.close_idle_connections();
                     retries.pause_after(fault).await?;
@@ -133,12 +141,12 @@ impl Turns {
     }
 
     /// Notes that a turn has ended, and keeps the next for a moment.
-    fn keep(self: &Arc<Self>, next: Option<PendingTurn>) {
+    fn keep(self: &Arc<Self>, head: Position, next: Option<PendingTurn>) {
         let ended = Instant::now();
         if next.is_some() {
             tokio::spawn(self.clone().give_back_if_unused(ended));
         }
-        *self.last.lock() = Some(LastTurn { ended, next });
+        *self.last.lock() = Some(LastTurn { ended, head, next });
     }
 
     async fn give_back_if_unused(self: Arc<Self>, ended: Instant) {
@@ -230,7 +238,7 @@ impl PostgresTurn {
             let cause = "PostgreSQL did not wait until its synchronous standby had the commit";
             return Err(TurnFailure::InDoubt(Error::store(cause)));
         }
-        turns.keep(next);
+        turns.keep(new_head.position, next);
         if chain_start.is_none() {
             self.give_back_connection();
         }
