@@ -3,7 +3,7 @@
 //! An order is accepted at the prices that the customer saw, if each was valid a short while ago.
 
 use bailiwick::{
-    App, Context, Decider, Each, Event, Evolve, Model, Query, Recorded, State, Tag, Timestamp,
+    App, Context, Decider, Each, Event, Evolve, Model, Query, Recorded, Tag, Timestamp,
 };
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};

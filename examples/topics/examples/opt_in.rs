@@ -1,8 +1,6 @@
 //! An opt-in token: a model by two tags, and a rule with an expiry.
 
-use bailiwick::{
-    App, Context, Decider, Event, Evolve, Model, Query, Recorded, State, Tag, Timestamp,
-};
+use bailiwick::{App, Context, Decider, Event, Evolve, Model, Query, Recorded, Tag, Timestamp};
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
