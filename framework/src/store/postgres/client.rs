@@ -19,7 +19,7 @@ use crate::raw::Head;
 /// The code with which the function `require_head` fails.
 const HEAD_IS_GONE: &str = "BW001";
 
-type Answer = Result<Vec<Row>, tokio_postgres::Error>;
+type ServerReply = Result<Vec<Row>, tokio_postgres::Error>;
 
 pub(super) struct StoreClient {
     /// `None` once the store is closed.
@@ -71,7 +71,7 @@ impl StoreClient {
         known: Head,
         function: &str,
         arguments: &[Argument<'_>],
-    ) -> Answer {
+    ) -> ServerReply {
         let position = known.position.0 as i64;
         let time = known.time_bytes();
         let mut all: Vec<Argument<'_>> =
@@ -83,7 +83,7 @@ impl StoreClient {
     }
 
     /// Takes in an answer. It stops the store if the server does not have the known head.
-    pub fn accept(&self, known: Head, answer: Answer) -> TryResult<Vec<Row>> {
+    pub fn accept(&self, known: Head, answer: ServerReply) -> TryResult<Vec<Row>> {
         answer.map_err(|error| {
             if error.code().is_some_and(|code| code.code() == HEAD_IS_GONE) {
                 Fault::Final(self.heads.stop(head_is_gone(known)))
