@@ -48,7 +48,7 @@ impl Ids {
 
 impl Types {
     /// Calls `each` with every current event of a record. A panic in it becomes an error.
-    #[inline]
+    #[inline(always)]
     pub fn visit(
         &self,
         stored: &Stored,

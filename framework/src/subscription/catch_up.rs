@@ -15,7 +15,7 @@ use super::hub::{Hub, Listener};
 use crate::actor::{Offloader, break_on_error};
 use crate::error::{Error, Result};
 use crate::event::{Event, Selection};
-use crate::raw::{self, Position, Query, Recorded, Span, Stored};
+use crate::raw::{self, Position, Query, Recorded, Span};
 use crate::store::Reader;
 
 /// The next stretch of the log. It never ends inside an append.
@@ -75,11 +75,13 @@ impl<E: Send + 'static> Follower<E> {
         let types = self.listener.hub.log.types.clone();
         let selection = self.selection.clone();
         let events = Vec::with_capacity(page.len());
-        let select = move |events: &mut _, stored: Stored| {
-            let selected = selection.select(&types, &stored, events);
-            break_on_error(selected).map_break(|error| (stored, error))
+        let indices = 0..page.len();
+        let select = move |events: &mut _, index: usize| {
+            let stored = &page[index];
+            let selected = selection.select(&types, stored, events);
+            break_on_error(selected).map_break(|error| (stored.clone(), error))
         };
-        let (mut events, unreadable) = self.offloader.fold(page, events, select).await?;
+        let (mut events, unreadable) = self.offloader.fold(indices, events, select).await?;
         let mut position = reader.scanned();
         if let Some((stored, error)) = unreadable {
             // The batch ends before the append that holds the unreadable event.
