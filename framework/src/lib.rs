@@ -60,6 +60,8 @@ mod decision;
 mod error;
 mod event;
 mod evolution;
+mod executable;
+mod follow;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -82,6 +84,7 @@ pub use bailiwick_macros::{Event, Model, Query, Tag};
 pub use decision::{Context, Decider, Each, Evolve, Missing, Model, Models, Query, Receipt, State};
 pub use error::{BoxError, Error, ErrorKind, ExecuteError};
 pub use event::{Event, Key, Retracted, Schema, Tag};
+pub use follow::Start;
 pub use jiff::Timestamp;
 pub use limit::Limit;
 pub use projection::Projection;

@@ -97,7 +97,7 @@ async fn a_nack_a_drop_and_a_time_out_each_count_as_a_try() {
     drop(expect(&consumer, 1).await);
     let (late, last) = (expect(&consumer, 1).await, expect(&consumer, 1).await);
     assert_eq!((late.attempt(), last.attempt()), (3, 4));
-    late.ack();
+    late.nack("too late to count");
     last.nack("the printer is on fire");
 
     let parked = parked(&control, 1).await.remove(0);
@@ -190,9 +190,8 @@ async fn each_part_of_a_split_event_is_acknowledged_by_itself() {
     let place = Place::new();
     let open = async || {
         let split = |_: Both| [1, 2].map(|amount| Booked { account: Account(0), amount });
-        let app = place
-            .open(App::builder().schema(Schema::new().split(split)).group(jobs::<Booked>()))
-            .await;
+        let builder = App::builder().schema(Schema::new().split(split)).group(jobs::<Booked>());
+        let app = place.open(builder.start("jobs", Start::Beginning)).await;
         (app.consumer::<Booked>("jobs").unwrap(), app)
     };
     let app = place.open(App::builder().events::<Both>()).await;

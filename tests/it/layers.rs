@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may name those before it.
-const ORDER: &str = "raw clock real_time random actor telemetry store event timeline evolution cluster log decision \
+const ORDER: &str = "raw clock real_time random executable actor telemetry store event timeline evolution cluster log follow decision \
                      projection subscription app ops console testing fuzzing";
 
 fn source() -> PathBuf {

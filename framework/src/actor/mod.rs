@@ -17,4 +17,4 @@ pub(crate) use self::offload::{Offloader, break_on_error};
 pub(crate) use self::supervisor::Supervisor;
 pub(crate) use self::time_slice::TimeSlice;
 pub(crate) use self::wake_up::WakeUp;
-pub(crate) use self::worker::{ChangeSignal, Worker, check_name};
+pub(crate) use self::worker::{ChangeSignal, Worker};

@@ -8,8 +8,6 @@ use ractor::{Actor, ActorRef};
 use tokio::sync::Notify;
 
 use super::child_spec::{ChildContext, ChildSpec, Handled};
-use crate::error::{Error, Result};
-use crate::limit::Limit;
 
 /// A loop that the supervisor runs: `step`, then `work`, again and again.
 #[async_trait]
@@ -73,14 +71,6 @@ impl<W: Worker> Actor for WorkerActor<W> {
         worker.finish().await;
         Ok(())
     }
-}
-
-/// Checks the name of a projection, a handler or a group.
-pub(crate) fn check_name(name: &str) -> Result<()> {
-    if name.is_empty() {
-        return Err(Error::Program("a projection, a handler or a group needs a name".into()));
-    }
-    Limit::NameBytes.check(name.len())
 }
 
 /// Tells a worker that someone may have changed its document.

@@ -6,24 +6,24 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
 use jiff::Timestamp;
 
 use super::backfill::Backfill;
+use super::followers::{Declaration, Declarations, Followers, Register, upgrade_followers};
 use super::heartbeat::Heartbeat;
 use super::{App, Monitor, Running, Supervisor};
 use crate::actor::ChildSpec;
-use crate::clock::Clock;
 use crate::decision::{Decider, DecisionHandle, KeySweep, Settings};
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSet, Schema, Types};
 use crate::evolution::Catalogue;
+use crate::follow::{FollowerKind, Hub, Start};
 use crate::log::Log;
-use crate::projection::{Projection, RegisteredProjection, ViewReader};
+use crate::projection::{Projection, register_projection};
 use crate::raw::Recorded;
 use crate::store::{self, Opening, Store};
 use crate::subscription::{
-    Consumer, Group, Handler, Hub, RegisteredGroup, Timer, start_handler, start_reaction,
+    Group, GroupContext, Handler, RegisteredGroup, Timer, register_handler, start_reaction,
     start_timer, timer_group,
 };
 
@@ -31,43 +31,10 @@ use crate::subscription::{
 #[derive(Default)]
 #[must_use]
 pub struct Builder {
-    schema: Schema,
+    pub(crate) schema: Schema,
     settings: Settings,
-    starters: Vec<Starter>,
-}
-
-/// Starts one projection, handler or group, once the log is open.
-type Starter = Box<dyn for<'a> FnOnce(&'a mut Assembly) -> BoxFuture<'a, Result<()>> + Send>;
-
-/// The parts of an app, while they are being put together.
-struct Assembly {
-    log: Arc<Log>,
-    decisions: DecisionHandle,
-    hub: Arc<Hub>,
-    clock: Clock,
-    projections: Vec<Arc<dyn RegisteredProjection>>,
-    groups: Vec<Arc<dyn RegisteredGroup>>,
-    specs: Vec<ChildSpec>,
-}
-
-impl Assembly {
-    fn add(&mut self, spec: ChildSpec) -> Result<()> {
-        if self.specs.iter().any(|other| other.name == spec.name) {
-            return Err(Error::Program(format!(
-                "the {} is registered twice; each needs its own name",
-                spec.name
-            )));
-        }
-        self.specs.push(spec);
-        Ok(())
-    }
-
-    async fn group<E: Event>(&mut self, group: Group<E>) -> Result<Consumer<E>> {
-        let (consumer, spec) = group.start(&self.hub, &self.clock).await?;
-        self.groups.push(Arc::new(consumer.clone()));
-        self.add(spec)?;
-        Ok(consumer)
-    }
+    pub(crate) declarations: Declarations,
+    is_paused: bool,
 }
 
 impl Builder {
@@ -84,26 +51,34 @@ impl Builder {
 
     /// Keeps a projection, and declares its events.
     pub fn projection<P: Projection>(self) -> Self {
-        self.starter::<P::Event>(Box::new(|app| {
+        let register: Register = Box::new(|app, starts| {
             Box::pin(async {
-                let (projection, spec) = ViewReader::<P>::start(&app.log)?;
-                app.projections.push(projection);
-                app.add(spec)
+                let (registration, projector) =
+                    register_projection::<P>(&app.log, &app.throttle, starts).await?;
+                app.projections.push(projector);
+                app.add(registration)
             })
-        }))
+        });
+        self.follower::<P::Event>(FollowerKind::Projection, P::NAME.into(), register)
     }
 
     /// Runs a handler, and declares its events. Its cursor is stored under `name`.
     pub fn handler<H: Handler>(self, name: impl Into<String>, handler: H) -> Self {
         let name = name.into();
-        self.starter::<H::Event>(Box::new(|app| {
-            Box::pin(async { app.add(start_handler(&app.hub, name, handler)?) })
-        }))
+        let own_name = name.clone();
+        let register: Register = Box::new(|app, starts| {
+            Box::pin(async move {
+                let hub = &app.group_context.hub;
+                let registration = register_handler(hub, &own_name, starts, handler).await?;
+                app.add(registration)
+            })
+        });
+        self.follower::<H::Event>(FollowerKind::Handler, name, register)
     }
 
     /// Keeps a persistent group, and declares its events. Join it with [`App::consumer`].
     pub fn group<E: Event>(self, group: Group<E>) -> Self {
-        self.starter::<E>(Box::new(|app| Box::pin(async { app.group(group).await.map(drop) })))
+        self.consumed_group(group, |_, _| None)
     }
 
     /// For each event of a group, runs the command that `react` gives, with its effect exactly once.
@@ -115,27 +90,54 @@ impl Builder {
         group: Group<E>,
         react: impl Fn(&E, &Recorded) -> Option<D> + Send + Sync + 'static,
     ) -> Self {
-        self.starter::<E>(Box::new(|app| {
-            Box::pin(async {
-                let consumer = app.group(group).await?;
-                app.add(start_reaction(consumer, app.decisions.clone(), react))
-            })
-        }))
+        self.consumed_group(group, |group, decisions| Some(start_reaction(group, decisions, react)))
     }
 
     /// Runs a timer, and declares its events.
     pub fn timer<T: Timer>(self) -> Self {
-        self.starter::<T::Event>(Box::new(|app| {
-            Box::pin(async {
-                let consumer = app.group(timer_group::<T>()).await?;
-                app.add(start_timer::<T>(consumer, app.decisions.clone()))
-            })
-        }))
+        self.consumed_group(timer_group::<T>(), |group, decisions| {
+            Some(start_timer::<T>(group, decisions))
+        })
     }
 
-    fn starter<E: Event>(mut self, starter: Starter) -> Self {
-        self.starters.push(starter);
+    fn consumed_group<E: Event>(
+        mut self,
+        group: Group<E>,
+        consume: impl FnOnce(&RegisteredGroup<E>, DecisionHandle) -> Option<ChildSpec> + Send + 'static,
+    ) -> Self {
+        let name = group.name.clone();
+        if group.from_now {
+            self = self.start(&name, Start::Now);
+        }
+        let register: Register =
+            Box::new(|app, starts| Box::pin(app.add_group(group, starts, consume)));
+        self.follower::<E>(FollowerKind::Group, name, register)
+    }
+
+    fn follower<E: Event>(mut self, kind: FollowerKind, name: String, register: Register) -> Self {
+        let events = EventSet::of::<E>();
+        self.declarations.followers.push(Declaration { kind, name, events, register });
         self.schema(Schema::reading(EventSet::of::<E>()))
+    }
+
+    /// Says where the follower of this name starts, if the store has no cursor for it.
+    ///
+    /// A new handler, group, reaction or timer needs this if events of its own are already stored.
+    /// Otherwise opening fails, since acting on history may send each mail again. A projection always
+    /// starts at the beginning, but can be renamed. Once the follower has a cursor, this does nothing.
+    ///
+    /// It can be given several times for one name. Former names are then tried first, in order.
+    pub fn start(mut self, name: impl Into<String>, start: Start) -> Self {
+        self.declarations.starts.push((name.into(), start));
+        self
+    }
+
+    /// Opens without running any handler, group, reaction or timer, so that a copy of production
+    /// acts on nothing. Their work waits for an app that is not paused, and consumers get none.
+    /// Commands, reads and projections work as usual.
+    pub fn paused(mut self, is_paused: bool) -> Self {
+        self.is_paused = is_paused;
+        self
     }
 
     /// Replaces the system's clock. Recorded time rises strictly, whatever the clock does.
@@ -179,15 +181,15 @@ impl Builder {
     pub async fn open(self, location: impl AsRef<Path>) -> Result<App> {
         let types = Types::new(self.schema.clone())?;
         let check = |entries: &[_]| Catalogue::from_entries(0, entries)?.check(&types);
-        self.start(store::open_checked(location.as_ref(), Opening::Any, &check).await?).await
+        self.run_on(store::open_checked(location.as_ref(), Opening::Any, &check).await?).await
     }
 
     /// Opens a new, empty store on disk that is deleted when the app closes. For tests.
     pub async fn temporary(self) -> Result<App> {
-        self.start(store::temporary().await?).await
+        self.run_on(store::temporary().await?).await
     }
 
-    async fn start(self, store: Arc<dyn Store>) -> Result<App> {
+    async fn run_on(self, store: Arc<dyn Store>) -> Result<App> {
         let started = self.assemble(store.clone()).await;
         if started.is_err() {
             store.close().await;
@@ -201,7 +203,9 @@ impl Builder {
             let message = "a `key_retention` of zero would let every repeat take effect again";
             return Err(Error::Program(message.into()));
         }
+        self.declarations.check()?;
         let log = Arc::new(Log::open(store, self.schema).await?);
+        upgrade_followers(&log.store).await?;
         let database = log.store.clone();
         let server_time = move || database.as_shared()?.server_time();
         self.settings.clock.second_opinion = Some(Arc::new(server_time));
@@ -211,29 +215,40 @@ impl Builder {
         }
         let (decisions, consistency) = DecisionHandle::new(log.clone(), self.settings)?;
         let (hub, hub_spec) = Hub::start(log.clone());
+        let mut followers = Followers {
+            log: log.clone(),
+            decisions: decisions.clone(),
+            group_context: GroupContext::new(hub.clone(), clock.clone()),
+            throttle: Arc::default(),
+            projections: Vec::new(),
+            groups: Vec::new(),
+            registrations: Vec::new(),
+        };
+        for Declaration { name, register, .. } in std::mem::take(&mut self.declarations.followers) {
+            register(&mut followers, &self.declarations.starts_of(&name)).await?;
+        }
+        // A node without a heartbeat would be dropped from each roster as soon as it had joined.
+        log.node.send_heartbeat().await?;
+        let (registered, follower_specs) = followers.join(self.is_paused).await?;
+        let Followers { projections, groups, .. } = followers;
+        let monitor = Monitor {
+            log: log.clone(),
+            projections,
+            registered: registered.into(),
+            is_paused: self.is_paused,
+            samples: Arc::default(),
+        };
+        monitor.mark_retired().await?;
+
+        let sampler = monitor.clone();
         let specs = [consistency, hub_spec]
             .into_iter()
             .chain(Backfill::spec(&log))
             .chain(Heartbeat::spec(&log))
             .chain(key_retention.map(|retention| KeySweep::spec(&log, retention)))
+            .chain(follower_specs)
+            .chain([ChildSpec::worker("the monitor", move || sampler.clone())])
             .collect();
-        let mut app = Assembly {
-            log,
-            decisions,
-            hub,
-            clock,
-            projections: Vec::new(),
-            groups: Vec::new(),
-            specs,
-        };
-        for starter in self.starters {
-            starter(&mut app).await?;
-        }
-        let Assembly { log, clock, decisions, hub, projections, groups, mut specs, .. } = app;
-        let monitor = Monitor { log: log.clone(), projections, samples: Arc::default() };
-        let sampler = monitor.clone();
-        specs.push(ChildSpec::worker("the monitor", move || sampler.clone()));
-        log.node.send_heartbeat().await?;
         let supervisor = Supervisor::start(specs).await?;
         let running = Arc::new(Running { log, clock, decisions, hub, monitor, groups, supervisor });
         running.close_with_runtime();

@@ -6,6 +6,7 @@
 mod backfill;
 mod builder;
 mod execute;
+mod followers;
 mod heartbeat;
 mod lifetime;
 mod model;
@@ -20,6 +21,10 @@ use std::sync::Arc;
 
 pub use self::builder::Builder;
 pub use self::execute::Execute;
+#[cfg(feature = "testing")]
+pub(crate) use self::followers::Declarations;
+use self::followers::GroupAccess;
+pub(crate) use self::followers::upgrade_followers;
 pub use self::model::ModelRead;
 use self::monitor::Monitor;
 #[cfg(feature = "console")]
@@ -32,10 +37,11 @@ use crate::clock::Clock;
 use crate::decision::{Append, Decider, DecisionHandle, Evolve};
 use crate::error::{Error, Result};
 use crate::event::{Appendable, Event};
+use crate::follow::Hub;
 use crate::log::Log;
 use crate::projection::{Projection, Projector, ViewReader};
 use crate::raw::{self, Condition, Known, Position};
-use crate::subscription::{Consumer, GroupControl, Hub, RegisteredGroup, Subscription};
+use crate::subscription::{Consumer, GroupControl, Subscription};
 
 /// An open store, with the actors that serve it. Clones are cheap, and share everything.
 ///
@@ -51,7 +57,7 @@ struct Running {
     decisions: DecisionHandle,
     hub: Arc<Hub>,
     monitor: Monitor,
-    groups: Vec<Arc<dyn RegisteredGroup>>,
+    groups: Vec<GroupAccess>,
     supervisor: Supervisor,
 }
 
@@ -104,8 +110,14 @@ impl App {
 
     /// Joins a group that was given to [`Builder::group`] with the same event type.
     pub fn consumer<E: Event>(&self, group: &str) -> Result<Consumer<E>> {
-        let registered: Arc<dyn Any> = self.group(group).map_err(in_program)?.group;
-        registered.downcast_ref().cloned().ok_or_else(|| {
+        let (_, consumer) = self.group_access(group).map_err(in_program)?;
+        let Some(consumer) = consumer else {
+            return Err(Error::Program(format!(
+                "`{group}` is a reaction or a timer, and a consumer would take its commands away; \
+                 register a group of your own for its events"
+            )));
+        };
+        consumer.downcast_ref().cloned().ok_or_else(|| {
             Error::Program(format!(
                 "the group `{group}` is not of `{}`",
                 std::any::type_name::<E>()
@@ -115,19 +127,19 @@ impl App {
 
     /// The controls of a projection: status, rebuild, retry, skip and verify.
     pub fn projector(&self, name: &str) -> Result<Projector> {
-        let projection =
-            self.0.monitor.projections.iter().find(|projection| projection.name() == name);
-        let projection = projection.cloned().ok_or_else(|| unregistered("projection", name))?;
-        Ok(Projector { log: self.0.log.clone(), projection })
+        let projector = self.0.monitor.projections.iter().find(|it| it.name() == name);
+        projector.cloned().ok_or_else(|| unregistered("projection", name))
     }
 
-    /// The controls of a group, a reaction or a timer: status, and its parked events.
+    /// The controls of a group, a reaction or a timer: status, retries, and its parked events.
     pub fn group(&self, name: &str) -> Result<GroupControl> {
-        let group = self.0.groups.iter().find(|group| group.name() == name);
-        Ok(GroupControl {
-            log: self.0.log.clone(),
-            group: group.cloned().ok_or_else(|| unregistered("group", name))?,
-        })
+        let (control, _) = self.group_access(name)?;
+        Ok(control.clone())
+    }
+
+    fn group_access(&self, name: &str) -> Result<&GroupAccess> {
+        let access = self.0.groups.iter().find(|(control, _)| control.name() == name);
+        access.ok_or_else(|| unregistered("group", name))
     }
 
     pub(crate) fn store(&self) -> Arc<dyn crate::store::Store> {
@@ -140,8 +152,7 @@ impl App {
     }
 
     fn view_reader<P: Projection>(&self) -> Result<Arc<ViewReader<P>>> {
-        let projection: Arc<dyn Any + Send + Sync> =
-            self.projector(P::NAME).map_err(in_program)?.projection;
+        let projection: Arc<dyn Any + Send + Sync> = self.projector(P::NAME).map_err(in_program)?.0;
         projection.downcast().map_err(|_| {
             Error::Program(format!("another type is registered as the projection `{}`", P::NAME))
         })

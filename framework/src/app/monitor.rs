@@ -9,8 +9,10 @@ use parking_lot::Mutex;
 
 use super::Status;
 use crate::actor::Worker;
+use crate::error::Result;
+use crate::follow::{self, FollowerId};
 use crate::log::Log;
-use crate::projection::RegisteredProjection;
+use crate::projection::Projector;
 use crate::real_time;
 use crate::telemetry;
 
@@ -21,9 +23,18 @@ pub(crate) const SAMPLES: usize = 150;
 #[derive(Clone)]
 pub(crate) struct Monitor {
     pub(super) log: Arc<Log>,
-    pub(super) projections: Vec<Arc<dyn RegisteredProjection>>,
+    pub(super) projections: Vec<Projector>,
+    /// All followers of this app.
+    pub(super) registered: Arc<[FollowerId]>,
+    pub(super) is_paused: bool,
     /// Oldest first.
     pub samples: Arc<Mutex<VecDeque<Status>>>,
+}
+
+impl Monitor {
+    pub(super) async fn mark_retired(&self) -> Result<()> {
+        follow::mark_retired(&*self.log.store, &self.log.node, &self.registered).await
+    }
 }
 
 #[async_trait]

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::App;
 use super::monitor::Monitor;
 use crate::error::{Error, ExecuteError, Result};
-use crate::projection::{ProjectionStatus, Projector};
+use crate::projection::ProjectionStatus;
 use crate::raw::{self, Position};
 use crate::real_time;
 use crate::store::Store;
@@ -33,6 +33,8 @@ pub struct Status {
     pub backfills: Vec<BackfillStatus>,
     /// Whether the embedded store is still sorting recent events by tag, for faster first loads.
     pub is_compacting: bool,
+    /// Whether this node runs no handler, group, reaction or timer.
+    pub is_paused: bool,
 }
 
 /// How far the old events of one type have been indexed under their new tags. Reads are right
@@ -62,6 +64,7 @@ impl Status {
             groups: GroupStatus::all(store, head).await?,
             backfills: Vec::new(),
             is_compacting: store.is_compacting(),
+            is_paused: false,
         })
     }
 }
@@ -101,11 +104,16 @@ impl App {
 
 impl Monitor {
     pub(super) async fn status(&self) -> Result<Status> {
+        if self.log.store.is_shared() {
+            // The last node of another release may have gone since this one was opened.
+            self.mark_retired().await?;
+        }
         let mut status = Status::stored(&*self.log.store).await?;
+        status.is_paused = self.is_paused;
         // States are written behind, so a registered projection can be ahead of what is stored.
-        for projection in &self.projections {
-            let projector = Projector { log: self.log.clone(), projection: projection.clone() };
-            status.projections.retain(|stored| stored.name != projection.name());
+        for projector in &self.projections {
+            let stored_name = projector.stored_name().await?;
+            status.projections.retain(|stored| stored.name != stored_name);
             status.projections.push(projector.status().await?);
         }
         status.projections.sort_by(|a, b| a.name.cmp(&b.name));

@@ -10,7 +10,7 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
 use super::App;
 use crate::error::Result;
-use crate::projection::{Prefix, Projection, ViewReader, Wait, ordered};
+use crate::projection::{Prefix, Projection, Stamp, ViewReader, Wait, ordered};
 use crate::raw::Position;
 
 /// How long a read waits unless told otherwise. A longer wait rides out more lag, but holds the
@@ -117,7 +117,7 @@ struct ViewWatcher<P: Projection> {
     key: Vec<u8>,
     wait: Wait,
     /// The generation and position of the state that was last handed out.
-    seen: Option<(u64, Position)>,
+    seen: Option<Stamp>,
 }
 
 impl<P: Projection> ViewWatcher<P> {

@@ -11,4 +11,4 @@ mod failure_detector;
 mod node;
 
 pub(crate) use self::failure_detector::FailureDetector;
-pub(crate) use self::node::{HEARTBEAT_PERIOD, Node, NodeId};
+pub(crate) use self::node::{HEARTBEAT_PERIOD, Node, NodeId, POLL_PERIOD};

@@ -21,7 +21,7 @@ pub(crate) const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
 pub(super) const LEASE: Duration = Duration::from_secs(4);
 
 /// How often a node looks for what other nodes have changed in the keyed state.
-const POLL_PERIOD: Duration = Duration::from_millis(100);
+pub(crate) const POLL_PERIOD: Duration = Duration::from_millis(100);
 
 /// Names one run of one app.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -51,16 +51,15 @@ impl Node {
             || self.last_heartbeat.lock().is_some_and(|sent| sent.elapsed() < LEASE)
     }
 
-    /// Whether this node may take, or keep, work that has this owner.
-    pub async fn may_own(&self, owner: Option<NodeId>) -> Result<bool> {
-        if let Some(owner) = owner
-            && owner != self.id
-            && self.store.is_shared()
-            && self.store.get_one(owner.heartbeat_key()).await?.is_some()
-        {
-            return Ok(false);
+    /// Those of these nodes that are dead. This one never is.
+    pub async fn dead_among(&self, nodes: impl Iterator<Item = NodeId>) -> Result<Vec<NodeId>> {
+        let others: Vec<_> = nodes.filter(|node| *node != self.id).collect();
+        if others.is_empty() || !self.store.is_shared() {
+            return Ok(others);
         }
-        Ok(self.holds_lease())
+        let keys = others.iter().map(|node| node.heartbeat_key()).collect();
+        let heartbeats = others.into_iter().zip(self.store.get(keys).await?);
+        Ok(heartbeats.filter(|(_, heartbeat)| heartbeat.is_none()).map(|(node, _)| node).collect())
     }
 
     /// Waits until it is time to look for other nodes' changes. With no others, that is never.
@@ -69,6 +68,13 @@ impl Node {
             real_time::sleep(POLL_PERIOD).await;
         } else {
             std::future::pending::<()>().await;
+        }
+    }
+
+    /// Waits until this node may no longer do the work that it owns.
+    pub async fn lease_lost(&self) {
+        while self.holds_lease() {
+            self.next_poll().await;
         }
     }
 
@@ -91,7 +97,7 @@ impl Node {
 
     async fn write_heartbeat(&self, value: Option<Bytes>) -> Result<()> {
         let writes = vec![(self.id.heartbeat_key(), value)];
-        self.store.write(StateBatch { writes, ..StateBatch::default() }).await?;
+        self.store.write(StateBatch::of(writes)).await?;
         Ok(())
     }
 }

@@ -149,6 +149,10 @@ impl<'a> Part<'a> {
         })
     }
 
+    pub fn id(&self) -> EventId {
+        self.id
+    }
+
     #[inline(always)]
     pub fn recorded(&self) -> Result<Recorded> {
         self.record.recorded(self.id)

@@ -10,15 +10,16 @@
 //! - A generation is claimed by compare-and-swap, so two nodes cannot give it different meanings.
 //! - A stored digest is only ever replaced by one that covers more events.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::outdated::OutdatedType;
 use crate::actor::Offloader;
 use crate::error::{Error, Result};
 use crate::event::Types;
+use crate::executable::executable_hash;
 use crate::raw::{Position, Span, Stored};
 use crate::store::{Document, Space, StateBatch, StateKey, Store};
 
@@ -29,13 +30,6 @@ const ALWAYS_AUDITED_EVENTS: u64 = 10_000;
 /// An audit stops after this many events have failed to convert. Readers stop at each such event,
 /// so they are not expected to get further, and a broken upcaster does not slow the opening.
 const MAX_FAILURES: u64 = 100;
-
-/// Identifies the running code. It is `None` if the executable cannot be read.
-static EXECUTABLE_HASH: LazyLock<Option<u64>> = LazyLock::new(|| {
-    let path = std::env::current_exe().ok()?;
-    let bytes = std::fs::read(path).ok()?;
-    Some(xxh3_64(&bytes))
-});
 
 /// What the code has made of a type's events.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -82,13 +76,17 @@ impl Results {
         if self.events <= ALWAYS_AUDITED_EVENTS {
             return None;
         }
-        // The first use reads the whole file.
-        tokio::task::spawn_blocking(|| *EXECUTABLE_HASH).await.ok()?
+        Some(executable_hash().await)
     }
 }
 
+/// Where the audits are stored. A backup keeps them, since followers' definitions name generations.
+pub(crate) fn audits_prefix() -> StateKey {
+    Space::Backfill.key().bytes("audit")
+}
+
 fn key(generation: u64) -> StateKey {
-    Space::Backfill.key().bytes("audit").number(generation)
+    audits_prefix().number(generation)
 }
 
 /// The audit of one type.

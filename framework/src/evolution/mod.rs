@@ -19,5 +19,6 @@ mod check;
 mod json;
 mod outdated;
 
+pub(crate) use self::audit::audits_prefix;
 pub(crate) use self::catalogue::{Catalogue, CatalogueEntry};
 pub(crate) use self::outdated::OutdatedType;

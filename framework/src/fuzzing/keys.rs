@@ -4,8 +4,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::ops::backup::fuzzing::{contents, read_state};
-use crate::projection::{manifest_for_backup, ordered};
+use crate::ops::backup::fuzzing::{contents, read_state, value_for_backup};
+use crate::projection::ordered;
 use crate::raw::record::{from_bytes, to_bytes};
 use crate::raw::{Position, Stored};
 use crate::store::{Range, StateKey};
@@ -69,8 +69,9 @@ fn decode_entry(key: &StateKey, value: &[u8]) {
         let extended = key.clone().bytes(value);
         assert!(range.from <= extended && extended < range.to, "a prefix's range lacks a key");
     }
-    if let Ok(Some(kept)) = manifest_for_backup(value) {
-        let kept_again = manifest_for_backup(&kept).expect("what a backup keeps can be read");
+    let for_backup = |value: &[u8]| value_for_backup(key, value.to_vec().into(), Position::MAX);
+    if let Ok(Some(kept)) = for_backup(value) {
+        let kept_again = for_backup(&kept).expect("what a backup keeps can be read");
         assert_eq!(kept_again, Some(kept), "a second backup keeps something else");
     }
 }

@@ -25,7 +25,7 @@ use crate::cluster::Node;
 use crate::error::{Error, Result};
 use crate::event::{EventSet, Schema, Types, canonical};
 use crate::evolution::{Catalogue, CatalogueEntry, OutdatedType};
-use crate::raw::{Head, Known, Position, Query, Span, Stored};
+use crate::raw::{Head, Known, Position, Query, Span};
 use crate::store::{Clause, Reader, Scan, Space, Store, Term, TypeFilter};
 
 /// A store with the running code's types. All actors of an app share one.
@@ -164,19 +164,6 @@ impl Log {
             self.store.clone(),
             Scan { clauses: Some([clause].into()), ..Scan::everything(span) },
         )
-    }
-
-    /// Reads at most `limit` candidates. Also returns how far the scan has come, which can lie
-    /// inside an append.
-    pub async fn page(
-        &self,
-        query: &Query,
-        span: Span,
-        limit: usize,
-    ) -> Result<(Vec<Stored>, Position)> {
-        let scan = Scan { limit: limit.min(Scan::PAGE_RECORDS), ..self.scan(query, span) };
-        let page = self.store.read(scan).await?;
-        Ok((page.records, page.rest.after.min(span.until)))
     }
 
     fn scan(&self, query: &Query, span: Span) -> Scan {

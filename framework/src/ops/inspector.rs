@@ -8,9 +8,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Status;
-use crate::app::App;
+use crate::app::{App, upgrade_followers};
 use crate::error::Result;
 use crate::evolution::Catalogue;
+use crate::follow::{self, FollowerKind};
 use crate::log::Log;
 use crate::raw::{self, Position};
 use crate::store::{self, FORMAT, Opening};
@@ -65,6 +66,7 @@ impl Inspector {
     /// Opens a store that exists. A directory must not be in use.
     pub async fn open(location: impl AsRef<Path>) -> Result<Self> {
         let store = store::open(location.as_ref(), Opening::Existing).await?;
+        upgrade_followers(&store).await?;
         Ok(Self { log: Arc::new(Log::untyped(store)) })
     }
 
@@ -110,6 +112,15 @@ impl Inspector {
     /// Projections, handlers and groups, as last stored.
     pub async fn status(&self) -> Result<Status> {
         Status::stored(&*self.log.store).await
+    }
+
+    /// Deletes a retired follower for good: its states, or its cursor, jobs, parked events and timers.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`](crate::Error::Invalid) unless its status says that it is retired.
+    pub async fn remove(&self, kind: FollowerKind, name: &str) -> Result<()> {
+        follow::remove_retired(&*self.log.store, kind, name).await
     }
 }
 

@@ -12,6 +12,7 @@ pub use self::backup::{import, retime, verify_backup};
 pub use self::inspector::{EventTypeInfo, Info, Inspector, confirm_clock, reindex};
 pub use self::search::Filter;
 pub use crate::app::{BackfillStatus, Status};
+pub use crate::follow::FollowerKind;
 pub use crate::projection::{ProjectionStatus, Projector, Skipped};
 pub use crate::store::{Repair, repair};
-pub use crate::subscription::{GroupControl, GroupStatus, HandlerStatus, Parked};
+pub use crate::subscription::{GroupControl, GroupStatus, HandlerStatus, Parked, Retry};

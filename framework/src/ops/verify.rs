@@ -108,7 +108,7 @@ impl Inspector {
         }
 
         // The store verifies checksums as it reads, so reading the keyed state through checks it.
-        let mut state = store.dump(Range::spaces(Space::Catalogue, Space::Clock)).await?;
+        let mut state = store.dump(Range::spaces(Space::Catalogue, Space::Removal)).await?;
         while state.try_next().await?.is_some() {}
         Ok(head)
     }

@@ -7,13 +7,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::RegisteredProjection;
-use super::manifest::{Failure, Finding, Manifest};
+use super::manifest::{Failure, Lineage, Manifest, Purpose, Trust};
+use super::snapshot::Snapshot;
 use crate::error::{Error, Result};
-use crate::log::Log;
+use crate::follow::{Follower, FollowerState, Release};
 use crate::raw::Position;
-use crate::raw::record::from_bytes;
 use crate::real_time;
-use crate::store::{Document, Space, Store};
+use crate::store::Store;
+
+/// How often a verification's caller looks for its result.
+const VERIFICATION_POLL: Duration = Duration::from_millis(20);
 
 /// How a projection stands.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -23,16 +26,20 @@ pub struct ProjectionStatus {
     pub name: String,
     /// Its states are the fold of the log up to here.
     pub position: Position,
-    /// How many positions that is behind the head.
+    /// How many positions that is behind the head. It is zero for a retired projection.
     pub lag: u64,
-    /// While it is being built, rebuilt or verified: how far that has come.
+    /// While it is being built, rebuilt, checked or verified: how far that has come.
     pub rebuilding: Option<Position>,
+    /// Whether other code may have folded the states that it serves, and they are still being checked.
+    pub is_unverified: bool,
     /// If it has stopped: the event that it failed on.
     pub failed_at: Option<Position>,
-    /// If it has stopped: why.
+    /// Why it has stopped, or that its fold is not deterministic.
     pub error: Option<String>,
     /// The events that an operator has had it skip.
     pub skipped: Vec<Skipped>,
+    /// Whether the running releases no longer register it.
+    pub is_retired: bool,
 }
 
 /// An event that a projection has left out.
@@ -46,69 +53,98 @@ pub struct Skipped {
 }
 
 impl ProjectionStatus {
-    fn new(name: String, manifest: Manifest, head: Position) -> Self {
-        let position = manifest.live.as_ref().map_or(Position::ZERO, |live| live.checkpoint);
-        let is_pending = manifest.wants_rebuild || manifest.live.is_none();
-        let (failed_at, error) =
-            manifest.failure.map(|failure| (failure.position, failure.cause)).unzip();
-        Self {
-            name,
+    /// `in_memory` is how far this node has folded, if it does.
+    fn new(
+        snapshot: &Snapshot,
+        release: Option<Release>,
+        in_memory: Option<Position>,
+        head: Position,
+    ) -> Self {
+        let roster = snapshot.roster();
+        let lineage = release.and_then(|it| snapshot.lineage(it)).cloned().unwrap_or_default();
+        let served =
+            release.and_then(|it| snapshot.candidates(it, Position::ZERO).first().copied());
+        let stored = lineage.live.or(served).map(|live| snapshot.checkpoint(live).position);
+        let position = in_memory.or(stored).unwrap_or_default();
+        let is_pending = lineage.live.is_none() || lineage.trust == Trust::Unverified;
+        let next = lineage.next_id().map(|next| snapshot.checkpoint(next).position);
+        let mut status = Self {
+            name: roster.name.clone(),
             position,
-            lag: head.0.saturating_sub(position.0),
-            rebuilding: manifest
-                .next
-                .as_ref()
-                .map(|next| next.checkpoint)
-                .or(is_pending.then_some(Position::ZERO)),
-            failed_at,
-            error,
-            skipped: manifest
-                .next
-                .or(manifest.live)
-                .map(|generation| generation.skipped)
-                .unwrap_or_default(),
+            lag: roster.lag(position, head),
+            rebuilding: None,
+            is_unverified: lineage.trust == Trust::Unverified,
+            failed_at: None,
+            error: None,
+            skipped: lineage.skipped,
+            is_retired: roster.is_retired,
+        };
+        if roster.is_retired {
+            return status;
         }
+        status.rebuilding = next.or(is_pending.then_some(Position::ZERO));
+        if let Some(Failure { position, cause }) = lineage.failure {
+            status.failed_at = Some(position);
+            status.error = Some(cause);
+        } else if let Trust::NotDeterministic(finding) = lineage.trust {
+            let difference = finding.into_error(&status.name);
+            status.error = Some(format!("the fold is not deterministic: {difference}"));
+        }
+        status
     }
 
-    /// The status that a stored document shows.
-    pub(crate) fn decode(name: String, stored: &[u8], head: Position) -> Result<Self> {
-        Ok(Self::new(name, from_bytes(stored)?, head))
-    }
-
-    /// Every projection that the store has, as stored.
+    /// Every projection that the store has, as the release that joined it last sees it.
     pub(crate) async fn all(store: &dyn Store, head: Position) -> Result<Vec<Self>> {
-        let manifests = Document::all(store, Space::Projection).await?;
-        Ok(manifests.into_iter().map(|(name, manifest)| Self::new(name, manifest, head)).collect())
+        let mut all = Vec::new();
+        for (id, state) in FollowerState::<Manifest>::all(store).await? {
+            let (snapshot, _) =
+                Snapshot::load(store, &id, state.work.generations().collect(), None).await?;
+            let newest = state.roster.nodes().next_back().map(|(_, release)| release);
+            let release = newest.or(state.work.lineages.keys().next().copied());
+            all.push(Self::new(&snapshot, release, None, head));
+        }
+        Ok(all)
     }
 }
 
-/// The controls of one projection. See [`App::projector`](crate::App::projector).
+/// The controls of one projection, for this node's release. See
+/// [`App::projector`](crate::App::projector).
 #[derive(Clone)]
-pub struct Projector {
-    pub(crate) log: Arc<Log>,
-    pub(crate) projection: Arc<dyn RegisteredProjection>,
-}
+pub struct Projector(pub(crate) Arc<dyn RegisteredProjection>);
 
 impl Projector {
+    fn follower(&self) -> &Follower<Manifest> {
+        self.0.follower()
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.follower().name
+    }
+
+    /// What the store calls it. That differs while a release with another name for it runs too.
+    pub(crate) async fn stored_name(&self) -> Result<String> {
+        Ok(self.follower().load().await?.value.roster.name)
+    }
+
     /// Its position, lag and error.
     pub async fn status(&self) -> Result<ProjectionStatus> {
-        let manifest = self.manifest().await?;
-        let in_memory = self.projection.position();
-        let head = self.log.head().await?;
-        let stored = ProjectionStatus::new(self.projection.name().to_owned(), manifest, head);
-        let position = in_memory.unwrap_or(stored.position);
-        Ok(ProjectionStatus { position, lag: head.0.saturating_sub(position.0), ..stored })
+        let Follower { log, id, release, .. } = self.follower();
+        let (snapshot, _) = Snapshot::load(&*log.store, id, Vec::new(), None).await?;
+        let in_memory = self.0.position();
+        let status = ProjectionStatus::new(&snapshot, Some(*release), in_memory, log.head().await?);
+        Ok(ProjectionStatus { name: self.name().to_owned(), ..status })
     }
 
     /// Starts to fold the log afresh. The present states serve until the new ones have caught up,
     /// unless the projection has stopped.
     pub async fn rebuild(&self) -> Result<()> {
-        self.update(|manifest| {
-            let has_failed = manifest.failure.take().is_some();
-            if has_failed && manifest.next.is_none() {
-                manifest.discard_live();
+        self.update(|lineage| {
+            // Its own states may be why it has stopped.
+            let was_replacing = matches!(lineage.next, Some((_, Purpose::Replace)));
+            if lineage.failure.take().is_some() && !was_replacing {
+                lineage.discard_live();
             }
-            manifest.wants_rebuild = true;
+            lineage.begin(Purpose::Replace);
             Ok(())
         })
         .await
@@ -116,29 +152,26 @@ impl Projector {
 
     /// Has a stopped projection try its event again.
     pub async fn retry(&self) -> Result<()> {
-        self.update(|manifest| {
-            manifest.failure = None;
+        self.update(|lineage| {
+            lineage.failure = None;
             Ok(())
         })
         .await
     }
 
     /// Has a projection that is stopped at `position` go on without that event. The skip is listed
-    /// in its status, and holds until its code changes.
+    /// in its status, and holds until its definition changes.
     pub async fn skip(&self, position: Position) -> Result<()> {
-        self.update(|manifest| {
+        self.update(|lineage| {
             let Some(Failure { cause, .. }) =
-                manifest.failure.take_if(|failure| failure.position == position)
+                lineage.failure.take_if(|failure| failure.position == position)
             else {
-                let name = self.projection.name();
+                let name = self.name();
                 return Err(Error::Invalid(format!(
                     "the projection `{name}` is not stopped at position {position}"
                 )));
             };
-            let generations = manifest.live.iter_mut().chain(&mut manifest.next);
-            for generation in generations.filter(|generation| generation.checkpoint < position) {
-                generation.skipped.push(Skipped { position, cause: cause.clone() });
-            }
+            lineage.skipped.push(Skipped { position, cause });
             Ok(())
         })
         .await
@@ -149,45 +182,39 @@ impl Projector {
     /// # Errors
     ///
     /// [`Error::Differs`] names the first key that differs: the fold reads something besides its
-    /// events, such as a clock, or has changed without a new version. [`Error::Stopped`] says where
-    /// the fresh fold failed; the live states are not affected.
+    /// events, such as a clock. [`Error::Stopped`] says where the fresh fold failed; the live states
+    /// are not affected.
     pub async fn verify(&self) -> Result<()> {
-        let ask = |manifest: &mut Manifest| {
-            manifest.wanted_verification += 1;
-            Ok(manifest.wanted_verification)
+        let ask = |lineage: &mut Lineage| {
+            lineage.wanted_verification += 1;
+            Ok(lineage.wanted_verification)
         };
         let wanted = self.update(ask).await?;
-        let name = self.projection.name();
         loop {
-            let manifest = self.manifest().await?;
-            manifest.check(name)?;
-            match manifest.verified {
-                (done, None) if done >= wanted => return Ok(()),
-                (done, Some(Finding::Failed(failure))) if done >= wanted => {
-                    return Err(failure.stopped(name));
-                }
-                (done, Some(Finding::Differs(key))) if done >= wanted => {
-                    return Err(Error::Differs { name: name.to_owned(), key });
-                }
-                _ => real_time::sleep(Duration::from_millis(20)).await,
+            let mut manifest = self.follower().load().await?.value.work;
+            let lineage = manifest.lineage(self.follower().release);
+            lineage.check(self.name())?;
+            let (done, finding) = lineage.verified.clone();
+            if done >= wanted {
+                return finding.map_or(Ok(()), |finding| Err(finding.into_error(self.name())));
             }
+            real_time::sleep(VERIFICATION_POLL).await;
         }
     }
 
-    async fn manifest(&self) -> Result<Manifest> {
-        Ok(Document::load(&*self.log.store, Manifest::key(self.projection.name())).await?.value)
-    }
-
-    async fn update<R>(&self, change: impl Fn(&mut Manifest) -> Result<R>) -> Result<R> {
-        let result =
-            Document::update(&*self.log.store, Manifest::key(self.projection.name()), change).await;
-        self.projection.signal_change();
+    async fn update<R>(&self, change: impl Fn(&mut Lineage) -> Result<R>) -> Result<R> {
+        let follower = self.follower();
+        let change = |state: &mut FollowerState<Manifest>| {
+            state.work.change(|manifest| change(manifest.lineage(follower.release)))
+        };
+        let result = follower.update(change).await;
+        follower.changed.set();
         result
     }
 }
 
 impl fmt::Debug for Projector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Projector").field(&self.projection.name()).finish()
+        f.debug_tuple("Projector").field(&self.name()).finish()
     }
 }

@@ -5,7 +5,6 @@
 //!
 //! A page of the log is folded in **stretches** of whole appends, each short in time and in memory.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,21 +13,28 @@ use foldhash::HashMap;
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 
 use super::budget::{FoldBudget, FoldCost, MEMORY_BYTES};
-use super::manifest::{self, Failure, Generation, Layout};
+use super::generation::{Checkpoint, GenerationKeys, Layout};
+use super::manifest::{Failure, GenerationId};
 use super::rows::{Row, RowKey, Rows};
-use super::{Projection, Skipped};
+use super::{Projection, Skipped, ViewReader};
 use crate::actor::{Offloader, break_on_error};
 use crate::error::{Error, Result, guarded};
+use crate::follow::{Cursor, Stretch};
 use crate::log::Log;
 use crate::raw::record::to_bytes;
-use crate::raw::{Position, Query, Span, Stored};
-use crate::store::{Reader, StateBatch, StateKey};
+use crate::raw::{Position, Query};
+use crate::store::{Document, StateBatch};
+
+/// A generation that nobody reads is stored this often, so that a restart loses little of it.
+const UNREAD_SAVE_PERIOD: Duration = Duration::from_secs(1);
 
 /// Why a fold cannot go on.
 pub(super) enum Halt {
     /// The projection's own code, or an event, is at fault.
     Failed(Failure),
-    /// The store is, for now.
+    /// Another node has taken the generation over.
+    Displaced,
+    /// The store is at fault, for now.
     Store(Error),
 }
 
@@ -44,19 +50,22 @@ fn failed_at(position: Position) -> impl Fn(Error) -> Halt {
 
 /// What readers on this node share with the projector.
 pub(super) struct FoldedRows<P: Projection> {
-    pub generation: u64,
+    pub generation: GenerationId,
     /// False once a step has failed part-way.
     pub is_sound: bool,
     pub rows: Rows<P>,
 }
 
 pub(super) struct GenerationFold<P: Projection> {
+    pub id: GenerationId,
     pub folded: Arc<RwLock<FoldedRows<P>>>,
-    pub position: Position,
-    prefix: StateKey,
+    cursor: Cursor,
+    /// As it is stored, but for the count of events.
+    checkpoint: Document<Checkpoint>,
+    saved: Instant,
+    keys: GenerationKeys,
     layout: Layout,
     skipped: Vec<Position>,
-    read: Option<OpenRead>,
     budget: FoldBudget,
     /// One for each kind of loop, since a quick `keys` says nothing of `step`.
     offloaders: FoldOffloaders,
@@ -73,62 +82,32 @@ struct FoldOffloaders {
     encode: Offloader,
 }
 
-/// A read of the log that is under way.
-struct OpenRead {
-    reader: Reader,
-    /// Where it ends.
-    until: Position,
-    page: Arc<Vec<Stored>>,
-    /// How many records of the page have been handed out.
-    taken: usize,
-}
-
-/// Records of a page that are folded together.
-struct Stretch {
-    page: Arc<Vec<Stored>>,
-    indices: Range<usize>,
-    /// The position of the fold after it.
-    end: Position,
-}
-
-impl OpenRead {
-    /// About this many records, up to the end of an append. There may be none.
-    async fn next_stretch(&mut self, records: usize, skipped: &[Position]) -> Result<Stretch> {
-        if self.taken == self.page.len() {
-            let mut page = self.reader.next().await?.unwrap_or_default();
-            skipped.iter().for_each(|skipped| page.retain(|stored| stored.position != *skipped));
-            self.page = Arc::new(page);
-            self.taken = 0;
-        }
-        let page = self.page.clone();
-        let first = self.taken;
-        let mut end = self.reader.scanned();
-        if first + records < page.len() {
-            end = end.min(page[first + records - 1].append_end()?);
-        }
-        self.taken = page.partition_point(|stored| stored.position <= end);
-        if self.taken == page.len() {
-            end = self.reader.scanned();
-        }
-        Ok(Stretch { page, indices: first..self.taken, end })
-    }
-}
-
 impl<P: Projection> GenerationFold<P> {
-    pub fn new(generation: &Generation, layout: Layout) -> Self {
-        let position = generation.checkpoint;
-        let rows = Rows::new(generation.witnesses == 0);
-        Self {
-            folded: Arc::new(RwLock::new(FoldedRows {
-                generation: generation.number,
-                is_sound: true,
-                rows,
-            })),
-            position,
-            prefix: manifest::rows_prefix(P::NAME, generation.number),
+    /// Goes on from a generation's checkpoint, and shuts out whoever has folded it before. `None`
+    /// if this code cannot read its rows.
+    pub async fn take_up(
+        view_reader: &ViewReader<P>,
+        id: GenerationId,
+        skipped: &[Skipped],
+    ) -> Result<Option<Self>, Halt> {
+        let log = view_reader.log();
+        let keys = GenerationKeys::new(&view_reader.follower.id, id);
+        let mut checkpoint = Document::<Checkpoint>::load(&*log.store, keys.checkpoint()).await?;
+        checkpoint.value.writer = Some(log.node.id);
+        if !checkpoint.save(&*log.store, StateBatch::default()).await? {
+            return Err(Halt::Displaced);
+        }
+        let Some(layout) = view_reader.layout(id, checkpoint.value).await? else { return Ok(None) };
+        let rows = Rows::new(checkpoint.value.witnesses == 0);
+        Ok(Some(Self {
+            id,
+            folded: Arc::new(RwLock::new(FoldedRows { generation: id, is_sound: true, rows })),
+            cursor: Cursor::at(checkpoint.value.position),
+            checkpoint,
+            saved: Instant::now(),
+            keys,
             layout,
-            skipped: generation.skipped.iter().map(|Skipped { position, .. }| *position).collect(),
-            read: None,
+            skipped: skipped.iter().map(|skip| skip.position).collect(),
             budget: FoldBudget::new(),
             offloaders: FoldOffloaders {
                 keys: Offloader::on_probation(),
@@ -138,7 +117,20 @@ impl<P: Projection> GenerationFold<P> {
             },
             is_full: false,
             is_worth_saving: true,
-        }
+        }))
+    }
+
+    pub fn position(&self) -> Position {
+        self.cursor.position()
+    }
+
+    pub fn is_unsaved(&self) -> bool {
+        self.checkpoint.value.position < self.position()
+    }
+
+    /// Whether it should be stored now, if nobody reads it.
+    pub fn is_save_overdue(&self) -> bool {
+        self.is_full || (self.is_worth_saving && self.saved.elapsed() > UNREAD_SAVE_PERIOD)
     }
 
     /// Folds one stretch towards `target`. After an error the fold is of no use.
@@ -148,19 +140,14 @@ impl<P: Projection> GenerationFold<P> {
         query: &Arc<Query>,
         target: Position,
     ) -> Result<(), Halt> {
-        if self.position >= target {
+        if self.position() >= target {
             return Ok(());
         }
-        let span = Span { after: self.position, until: target };
-        let begun = self.read.take().filter(|read| read.until <= target);
-        let mut read = begun.unwrap_or_else(|| OpenRead {
-            reader: log.reader(query, span),
-            until: target,
-            page: Arc::default(),
-            taken: 0,
-        });
-        let stretch = read.next_stretch(self.budget.stretch_records, &self.skipped).await?;
-        let records = &stretch.page[stretch.indices.clone()];
+        let mut stretch =
+            self.cursor.next_appends(log, query, target, self.budget.stretch_records).await?;
+        stretch.leave_out(&self.skipped);
+        let records = stretch.records();
+        self.checkpoint.value.events += records.len() as u64;
 
         let start = Instant::now();
         let missing = self.missing(log, query, &stretch).await?;
@@ -182,8 +169,6 @@ impl<P: Projection> GenerationFold<P> {
         self.budget.folded(&cost, start.elapsed().saturating_sub(store_time));
         self.is_full = self.budget.is_full(folded.rows.growth);
         self.is_worth_saving = self.budget.is_worth_rewriting(folded.rows.dirty_bytes);
-        self.position = stretch.end;
-        self.read = (self.position < read.until).then_some(read);
         Ok(())
     }
 
@@ -220,7 +205,7 @@ impl<P: Projection> GenerationFold<P> {
         if missing.is_empty() {
             return Ok((Vec::new(), Duration::ZERO));
         }
-        let keys = missing.iter().map(|(bytes, _)| self.prefix.clone().bytes(bytes)).collect();
+        let keys = missing.iter().map(|(bytes, _)| self.keys.rows().bytes(bytes)).collect();
         let start = Instant::now();
         let stored = log.store.get(keys).await?;
         let store_time = start.elapsed();
@@ -260,16 +245,25 @@ impl<P: Projection> GenerationFold<P> {
         halt.map_or(Ok(folded), Err)
     }
 
-    /// Adds the changed rows to `batch`, and moves the checkpoint. Returns each row's size. After an
-    /// error the fold is of no use.
-    pub async fn write(
-        &mut self,
-        generation: &mut Generation,
-        batch: &mut StateBatch,
-    ) -> Result<Vec<usize>, Halt> {
+    /// Stores the changed rows with the checkpoint, and returns how long that took. After an error
+    /// the fold is of no use.
+    pub async fn save(&mut self, log: &Log) -> Result<Duration, Halt> {
+        let start = Instant::now();
+        let mut batch = StateBatch::default();
+        let sizes = self.write(&mut batch).await?;
+        if !self.checkpoint.save(&*log.store, batch).await? {
+            return Err(Halt::Displaced);
+        }
+        self.written(sizes).await;
+        self.saved = Instant::now();
+        Ok(start.elapsed())
+    }
+
+    /// Adds the changed rows to `batch`, and moves the checkpoint. Returns each row's size.
+    async fn write(&mut self, batch: &mut StateBatch) -> Result<Vec<usize>, Halt> {
         let folded = self.folded.clone().read_owned().await;
         let indices = 0..folded.rows.dirty.len();
-        let prefix = self.prefix.clone();
+        let prefix = self.keys.rows();
         let encode = move |(layout, encoded): &mut (Layout, Vec<_>), index: usize| {
             let key = &folded.rows.dirty[index];
             let Row { key: typed, state, last, .. } = &folded.rows.rows[key];
@@ -285,19 +279,17 @@ impl<P: Projection> GenerationFold<P> {
         }
         let sizes = encoded.iter().map(|(_, bytes)| bytes.len()).collect();
         batch.writes.extend(encoded.into_iter().map(|(key, bytes)| (key, Some(bytes))));
-        if std::mem::replace(&mut generation.witnesses, self.layout.witnesses.len())
-            != generation.witnesses
-        {
-            batch
-                .writes
-                .push((Layout::key(P::NAME, generation.number), Some(to_bytes(&self.layout))));
+        let checkpoint = &mut self.checkpoint.value;
+        if checkpoint.witnesses != self.layout.witnesses.len() {
+            checkpoint.witnesses = self.layout.witnesses.len();
+            batch.writes.push((self.keys.layout(), Some(to_bytes(&self.layout))));
         }
-        generation.checkpoint = self.position;
+        checkpoint.position = self.cursor.position();
         Ok(sizes)
     }
 
     /// Notes that what [`GenerationFold::write`] gave has been stored, and frees memory if need be.
-    pub async fn written(&mut self, sizes: Vec<usize>) {
+    async fn written(&mut self, sizes: Vec<usize>) {
         let rows = &mut self.folded.write().await.rows;
         let dirty = std::mem::take(&mut rows.dirty);
         let mut growth = 0;

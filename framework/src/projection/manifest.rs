@@ -1,61 +1,90 @@
-//! What is stored of a projection besides its states.
+//! A projection's part of its document: which generations each release has. This is pure.
+//!
+//! A release keeps its own states, so releases that run side by side never disturb each other, and a
+//! rollback only catches up. The one thing that passes between releases is a **stand-in**: states of
+//! the same definition that another build has folded. They serve until they have been checked.
 
-use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::rows::{self, StoredRow};
-use super::{Projection, Skipped};
-use crate::cluster::NodeId;
-use crate::error::{Error, Result, guarded};
-use crate::event::shape::{Mismatch, Probe, Shape};
+use super::Skipped;
+use crate::error::{Error, Result};
+use crate::follow::{FollowerKind, Lease, Release, Roster, Work};
+use crate::random::unique_id;
 use crate::raw::Position;
-use crate::raw::record::{from_bytes, to_bytes};
-use crate::store::{Space, StateKey};
 
-/// Every write of states swaps this too, so they and their checkpoint change together.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(super) struct Manifest {
-    pub owner: Option<NodeId>,
-    /// The generation that readers get.
-    pub live: Option<Generation>,
-    /// The one that is being folded to replace it or, with `verification`, to be compared with it.
-    pub next: Option<Generation>,
-    pub generations: u64,
-    /// Generations whose states have yet to be deleted, each with the key to go on from.
-    pub garbage: Vec<(u64, Vec<u8>)>,
-    pub failure: Option<Failure>,
-    pub wants_rebuild: bool,
-    /// Verifications are numbered: the last asked for, the one that `next` is for, and the last
-    /// done, with what it found.
-    pub wanted_verification: u64,
-    pub verification: Option<u64>,
-    pub verified: (u64, Option<Finding>),
+/// How long the states of a release are kept after its last node has gone.
+const GRACE_PERIOD: SignedDuration = SignedDuration::from_hours(24);
+/// How many such releases keep their states, however often one deploys.
+const UNUSED_RELEASES_KEPT: usize = 2;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub(super) lineages: BTreeMap<Release, Lineage>,
+    /// Generations that have yet to be deleted.
+    pub(super) garbage: Vec<GenerationId>,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+impl Work for Manifest {
+    const KIND: FollowerKind = FollowerKind::Projection;
+}
+
+/// Names one fold of the log from its start.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct GenerationId(pub u64);
+
+/// The generations of one release.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Lineage {
+    pub lease: Lease,
+    /// The generation that readers get.
+    pub live: Option<GenerationId>,
+    /// The one that is being folded beside it.
+    pub next: Option<(GenerationId, Purpose)>,
+    pub trust: Trust,
+    pub failure: Option<Failure>,
+    pub skipped: Vec<Skipped>,
+    /// Verifications are numbered: the last asked for, and the last done with what it found.
+    pub wanted_verification: u64,
+    pub verified: (u64, Option<Finding>),
+    pub unused_since: Option<Timestamp>,
+}
+
+/// What happens when the next generation has caught up.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Purpose {
+    /// It goes live.
+    Replace,
+    /// It is compared with the live one, to settle the [`Trust`].
+    Check,
+    /// It is compared with the live one, for an operator's verification of this number.
+    Verify(u64),
+}
+
+/// What is known of the live generation.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Trust {
+    #[default]
+    Verified,
+    /// Other code may have folded it, or it is yet to be built beside a stand-in.
+    Unverified,
+    /// It has replaced one that differed, and is checked once more.
+    Rebuilt,
+    /// Two folds by the same code have come out differently.
+    NotDeterministic(Finding),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) enum Finding {
     /// The first key that differs.
     Differs(String),
     Failed(Failure),
 }
 
-/// One fold of the log from its start.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Generation {
-    pub number: u64,
-    /// Stands for the code that folds it.
-    pub fingerprint: u128,
-    pub version: u32,
-    pub checkpoint: Position,
-    pub skipped: Vec<Skipped>,
-    /// How many witnesses its [`Layout`] has.
-    pub witnesses: usize,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Failure {
     pub position: Position,
     pub cause: String,
@@ -67,125 +96,134 @@ impl Failure {
     }
 }
 
-impl Manifest {
-    pub fn key(name: &str) -> StateKey {
-        Space::Projection.key().bytes(name)
+impl Finding {
+    pub fn into_error(self, name: &str) -> Error {
+        match self {
+            Self::Differs(key) => Error::Differs { name: name.to_owned(), key },
+            Self::Failed(failure) => failure.stopped(name),
+        }
     }
+}
 
+impl Lineage {
     pub fn check(&self, name: &str) -> Result<()> {
         self.failure.clone().map_or(Ok(()), |failure| Err(failure.stopped(name)))
     }
 
-    pub fn discard_next(&mut self) {
-        self.garbage.extend(self.next.take().map(|next| (next.number, Vec::new())));
-        self.verification = None;
+    pub fn next_id(&self) -> Option<GenerationId> {
+        self.next.map(|(id, _)| id)
     }
 
-    pub fn generations(&self) -> impl Iterator<Item = &Generation> {
-        self.live.iter().chain(&self.next)
+    pub fn generations(&self) -> impl Iterator<Item = GenerationId> {
+        self.live.into_iter().chain(self.next_id())
     }
 
-    pub fn begin_next(&mut self, fingerprint: u128, version: u32) {
-        // Other code gets its own try at the events that this code had to skip.
-        let same_code =
-            self.generations().filter(|generation| generation.fingerprint == fingerprint);
-        let skipped = same_code
-            .flat_map(|generation| generation.skipped.clone())
-            .unique_by(|skip| skip.position)
-            .collect();
-        self.discard_next();
-        self.generations += 1;
-        self.next = Some(Generation {
-            number: self.generations,
-            fingerprint,
-            version,
-            checkpoint: Position::ZERO,
-            skipped,
-            witnesses: 0,
-        });
+    pub fn begin(&mut self, purpose: Purpose) {
+        self.next = Some((GenerationId(unique_id()), purpose));
     }
 
-    /// Gives up the live generation, whose own states may be why it has stopped. Its skips are kept.
+    /// Begins whatever generation is needed, unless one is under way.
+    pub fn plan(&mut self) {
+        let is_verifying = matches!(self.next, Some((_, Purpose::Verify(_))));
+        let needs_check = matches!(self.trust, Trust::Unverified | Trust::Rebuilt);
+        let needs_fold = needs_check || self.live.is_none();
+        if needs_fold && (self.next.is_none() || is_verifying) {
+            self.begin(if needs_check { Purpose::Check } else { Purpose::Replace });
+        } else if self.next.is_none() && self.wanted_verification > self.verified.0 {
+            self.begin(Purpose::Verify(self.wanted_verification));
+        }
+    }
+
+    /// Gives up the live generation. What is built in its place needs no check.
     pub fn discard_live(&mut self) {
-        if let Some(Generation { number, fingerprint, version, .. }) = self.live {
-            self.begin_next(fingerprint, version);
-            self.garbage.push((number, Vec::new()));
-            self.live = None;
+        self.live = None;
+        self.trust = Trust::Verified;
+    }
+
+    /// The next generation has caught up, or has failed. `finding` says how it differs from the live one.
+    pub fn conclude(&mut self, finding: Option<Finding>) {
+        let Some((next, purpose)) = self.next.take() else { return };
+        if purpose == Purpose::Replace || self.live.is_none() {
+            self.live = Some(next);
+            self.trust = Trust::Verified;
+            return;
+        }
+        match (purpose, finding) {
+            (Purpose::Verify(number), finding) => self.verified = (number, finding),
+            (_, None) => self.trust = Trust::Verified,
+            (_, Some(finding)) if self.trust == Trust::Rebuilt => {
+                self.trust = Trust::NotDeterministic(finding);
+            }
+            (_, Some(Finding::Differs(_))) => {
+                self.live = Some(next);
+                self.trust = Trust::Rebuilt;
+            }
+            // This code fails where the old did not, so it is built again and stops there.
+            (_, Some(Finding::Failed(_))) => self.discard_live(),
         }
     }
 }
 
-/// What a backup keeps of a header: only an operator's skips cannot be derived.
-pub(crate) fn manifest_for_backup(stored: &[u8]) -> Result<Option<Bytes>> {
-    let Manifest { live, next, .. } = from_bytes(stored)?;
-    let with_skips = next.or(live).filter(|generation| !generation.skipped.is_empty());
-    let afresh = with_skips.map(|generation| Generation {
-        checkpoint: Position::ZERO,
-        witnesses: 0,
-        ..generation
-    });
-    Ok(afresh.map(|next| {
-        to_bytes(&Manifest { generations: next.number, next: Some(next), ..Manifest::default() })
-    }))
-}
-
-/// All that is stored of one generation lies under this.
-pub(super) fn prefix(name: &str, generation: u64) -> StateKey {
-    Space::Row.key().part(name).number(generation)
-}
-
-pub(super) fn rows_prefix(name: &str, generation: u64) -> StateKey {
-    prefix(name, generation).bytes([1])
-}
-
-/// The shape of a generation's rows, checked as those of events are.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Layout {
-    shape: Shape,
-    pub witnesses: Vec<serde_bytes::ByteBuf>,
-}
-
-impl Layout {
-    pub fn key(name: &str, generation: u64) -> StateKey {
-        prefix(name, generation).bytes([0])
+impl Manifest {
+    /// Changes lineages. Each generation that none has any more becomes garbage.
+    pub(super) fn change<R>(&mut self, change: impl FnOnce(&mut Self) -> R) -> R {
+        let before = self.generations().collect_vec();
+        let result = change(self);
+        let after = self.generations().collect_vec();
+        self.garbage.extend(before.into_iter().filter(|id| !after.contains(id)));
+        result
     }
 
-    /// Whether the running code reads these rows as they were written.
-    pub fn fits<P: Projection>(&self) -> bool {
-        let fits = || {
-            Ok(self.witnesses.iter().all(|witness| read_back::<P>(&self.shape, witness).is_ok()))
-        };
-        self.shape.is_sound() && guarded(fits).unwrap_or(false)
+    pub(super) fn generations(&self) -> impl Iterator<Item = GenerationId> {
+        self.lineages.values().flat_map(Lineage::generations)
     }
 
-    /// Encodes a row, provided that it can be read back.
-    pub fn encode<P: Projection>(
-        &mut self,
-        changed: Position,
-        key: &P::Key,
-        state: &P,
-    ) -> Result<Bytes> {
-        let unstorable = |cause: Mismatch| Error::Unstorable {
-            name: P::NAME.into(),
-            problem: cause.to_string(),
-        };
-        let row = StoredRow { changed, key, state };
-        let mut shape = Cow::Borrowed(&self.shape);
-        Shape::trace(&mut shape, &row).map_err(unstorable)?;
-        let bytes = crate::event::encode(&row).map_err(unstorable)?;
-        if let Cow::Owned(shape) = shape {
-            read_back::<P>(&shape, &bytes).map_err(unstorable)?;
-            self.shape = shape;
-            self.witnesses.push(bytes.clone().into());
+    /// The other builds of a release's definition.
+    pub(super) fn siblings(&self, release: Release) -> impl Iterator<Item = (Release, &Lineage)> {
+        let others = self.lineages.iter().map(|(other, lineage)| (*other, lineage));
+        others.filter(move |(other, _)| *other != release && other.definition == release.definition)
+    }
+
+    /// A release's lineage, which is made if there is none.
+    pub(super) fn lineage(&mut self, release: Release) -> &mut Lineage {
+        // Another definition gets its own try at the events that this one has had to skip.
+        let skips = self.siblings(release).flat_map(|(_, sibling)| sibling.skipped.clone());
+        let skipped = skips.unique_by(|skip| skip.position).collect();
+        let has_stand_in = self.siblings(release).any(|(_, sibling)| sibling.live.is_some());
+        let trust = if has_stand_in { Trust::Unverified } else { Trust::Verified };
+        self.lineages.entry(release).or_insert(Lineage { skipped, trust, ..Lineage::default() })
+    }
+
+    /// Takes over a stand-in that no node keeps current any more.
+    pub(super) fn adopt(&mut self, release: Release, from: Release) {
+        let live = self.lineages.remove(&from).and_then(|sibling| sibling.live);
+        self.lineage(release).live = live;
+    }
+
+    /// Notes which releases are in use, and drops those whose grace period is over.
+    pub(super) fn expire(&mut self, roster: &Roster, now: Timestamp) {
+        for (release, lineage) in &mut self.lineages {
+            let is_used = roster.has_release(*release);
+            lineage.unused_since = if is_used { None } else { lineage.unused_since.or(Some(now)) };
         }
-        Ok(bytes.into())
+        // While a release has no states of its own, its readers need those of the others.
+        if self.lineages.values().any(|it| it.unused_since.is_none() && it.live.is_none()) {
+            return;
+        }
+        let unused =
+            self.lineages.iter().filter_map(|(release, it)| Some((it.unused_since?, *release)));
+        for (rank, (since, release)) in unused.sorted().rev().enumerate() {
+            if rank >= UNUSED_RELEASES_KEPT || now.duration_since(since) > GRACE_PERIOD {
+                self.lineages.remove(&release);
+            }
+        }
     }
-}
 
-fn read_back<P: Projection>(shape: &Shape, bytes: &[u8]) -> Result<(), Mismatch> {
-    let read = crate::event::decode::<rows::OwnedRow<P>>(bytes)
-        .and_then(|row| shape.holds(|shape| Shape::trace(shape, &row)));
-    read.map_err(|cause| {
-        Probe::new(shape, bytes).read::<rows::OwnedRow<P>>().err().unwrap_or(cause)
-    })
+    /// What a backup keeps: only an operator's skips cannot be derived.
+    pub(crate) fn for_backup(self) -> Self {
+        let skips = self.lineages.into_iter().filter(|(_, lineage)| !lineage.skipped.is_empty());
+        let bare = |Lineage { skipped, .. }| Lineage { skipped, ..Lineage::default() };
+        let lineages = skips.map(|(release, lineage)| (release, bare(lineage))).collect();
+        Self { lineages, garbage: Vec::new() }
+    }
 }

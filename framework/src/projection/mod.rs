@@ -1,13 +1,20 @@
 //! Read models, kept by projector actors.
 
 mod budget;
+mod comparison;
 mod control;
+mod folds;
+mod format_1;
+mod generation;
 mod generation_fold;
 mod key;
 mod manifest;
 mod projector;
 mod read_lock;
+mod registration;
 mod rows;
+mod snapshot;
+mod throttle;
 mod timeline;
 mod view_reader;
 
@@ -15,11 +22,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::control::{ProjectionStatus, Projector, Skipped};
+pub(crate) use self::format_1::{old_projection_position, upgrade_projections};
 pub use self::key::Prefix;
 pub(crate) use self::key::ordered;
-pub(crate) use self::manifest::manifest_for_backup;
+pub(crate) use self::manifest::Manifest;
+pub(crate) use self::registration::register_projection;
+pub(crate) use self::throttle::Throttle;
 pub use self::timeline::{Keyed, OrRetracted};
-pub(crate) use self::view_reader::{RegisteredProjection, ViewReader, Wait};
+pub(crate) use self::view_reader::{RegisteredProjection, Stamp, ViewReader, Wait};
 use crate::error::BoxError;
 use crate::event::Event;
 use crate::raw::{Query, Recorded};
@@ -57,8 +67,9 @@ pub trait Projection:
 {
     /// What it is stored under, and what operators call it.
     const NAME: &'static str;
-    /// Change this whenever `keys` or `step` would give another result, and it is rebuilt. A change
-    /// of its state's shape, its events, their upcasters or `query` is noticed without that.
+    /// Change this when `keys` or `step` would give another result, and no read that waits for a
+    /// position gets the old states. Without that, a projection of over 100,000 events serves them
+    /// until a check in the background has found the change.
     const VERSION: u32 = 1;
     /// The event types that it folds: one, or an enum of them.
     type Event: Event;

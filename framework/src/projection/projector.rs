@@ -1,375 +1,355 @@
-//! The projector actor: it folds, stores, rebuilds and verifies one projection.
+//! The projector actor: it keeps the states of one projection for this node's release.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use itertools::{EitherOrBoth, Itertools};
+use jiff::Timestamp;
 
 use super::Projection;
-use super::generation_fold::{GenerationFold, Halt};
-use super::manifest::{self, Failure, Finding, Generation, Layout, Manifest};
-use super::rows::{self, describe};
+use super::folds::{Folds, Milestone};
+use super::generation::GenerationKeys;
+use super::generation_fold::Halt;
+use super::manifest::{Failure, Finding, Lineage, Manifest, Trust};
+use super::snapshot::Snapshot;
 use super::view_reader::{RowSource, ViewReader};
-use crate::actor::{Offloader, Worker};
-use crate::error::{Error, Result, guarded};
-use crate::event::canonical;
-use crate::log::Log;
+use crate::actor::Worker;
+use crate::cluster::POLL_PERIOD;
+use crate::error::{Error, Result};
+use crate::follow::{FollowerState, Release};
 use crate::raw::Position;
 use crate::raw::record::to_bytes;
 use crate::real_time::{sleep, sleep_until};
-use crate::store::{Document, Range, StateBatch, StateKey};
+use crate::store::{Range, StateBatch};
 
-/// Rows that are deleted, or compared, at a time.
-const CHUNK: usize = 4096;
+/// The pause after the store has failed.
+const FAILURE_PAUSE: Duration = Duration::from_millis(500);
+
+/// How often a lone node looks for states whose grace period has ended.
+const EXPIRY_PERIOD: Duration = Duration::from_secs(3600);
+
+enum ProjectorState<P: Projection> {
+    /// It knows nothing, and reads the document at once.
+    Starting,
+    /// Another node has the lease, or the projection has stopped. Readers are sent to the store.
+    Standby,
+    Following(Folds<P>),
+    /// A step has failed. The failure is stored once all before its append has been.
+    Stopping {
+        folds: Folds<P>,
+        failure: Failure,
+        until: Position,
+    },
+}
 
 pub(super) struct ProjectorActor<P: Projection> {
     view_reader: Arc<ViewReader<P>>,
-    /// `None` while another node has the projection, or all must be read from the store again.
-    owned: Option<Ownership<P>>,
-    /// A failure that is stored once all that comes before its append has been, and where that ends.
-    failing: Option<(Failure, Position)>,
-    /// While another node has the projection: the header that readers have been told of.
-    published: Option<Bytes>,
-}
-
-struct Ownership<P: Projection> {
-    manifest: Document<Manifest>,
-    /// Only where the live generation comes from this very code. Any other stands still.
-    live: Option<GenerationFold<P>>,
-    next: Option<GenerationFold<P>>,
-    save_at: Instant,
+    state: ProjectorState<P>,
+    /// When it last read the document.
+    synced: Instant,
+    /// What the store held when readers were last sent there.
+    published: Vec<u8>,
 }
 
 #[async_trait]
 impl<P: Projection> Worker for ProjectorActor<P> {
     async fn step(&mut self) {
-        self.idle().await;
+        match &self.state {
+            ProjectorState::Starting | ProjectorState::Stopping { .. } => {}
+            ProjectorState::Standby => self.document_may_have_changed().await,
+            ProjectorState::Following(folds) => self.idle(folds).await,
+        }
     }
 
     async fn work(&mut self) {
-        let outcome = match self.owned.take() {
-            Some(owned) => self.advance(owned).await,
-            None => self.acquire().await,
+        let next = match std::mem::replace(&mut self.state, ProjectorState::Starting) {
+            ProjectorState::Starting | ProjectorState::Standby => self.sync(Folds::new()).await,
+            ProjectorState::Following(folds) if self.must_sync() => self.sync(folds).await,
+            ProjectorState::Following(folds) => self.follow(folds).await,
+            ProjectorState::Stopping { folds, failure, until } => {
+                self.approach(folds, failure, until).await
+            }
         };
-        match outcome {
-            Ok(owned) => self.owned = owned,
-            Err(halt) => self.halt(halt).await,
+        match next {
+            Ok(state) => self.state = state,
+            Err(error) => self.pause_after(error).await,
         }
     }
 
     async fn finish(&mut self) {
-        if let Some(mut owned) = self.owned.take() {
-            let _ = owned.save(&self.view_reader).await;
+        if let ProjectorState::Following(folds) = &mut self.state {
+            folds.save_all(&self.view_reader).await;
         }
     }
 }
 
 impl<P: Projection> ProjectorActor<P> {
     pub fn new(view_reader: Arc<ViewReader<P>>) -> Self {
-        Self { view_reader, owned: None, failing: None, published: None }
+        let state = ProjectorState::Starting;
+        Self { view_reader, state, synced: Instant::now(), published: Vec::new() }
     }
 
-    async fn acquire(&mut self) -> Result<Option<Ownership<P>>, Halt> {
-        let ViewReader { log, fingerprint, .. } = &*self.view_reader;
-        let mut document = Document::<Manifest>::load(&*log.store, Manifest::key(P::NAME)).await?;
-        let manifest = &mut document.value;
-        // In a rolling deploy, a higher version does not wait for the old owner to go.
-        let is_newer = manifest
-            .generations()
-            .map(|generation| generation.version)
-            .max()
-            .is_some_and(|newest| newest < P::VERSION);
-        if !log.node.may_own(manifest.owner.filter(|_| !is_newer)).await? {
-            let now = Some(to_bytes(manifest));
-            if std::mem::replace(&mut self.published, now.clone()) != now {
-                self.view_reader.publish(RowSource::Store);
+    fn release(&self) -> Release {
+        self.view_reader.follower.release
+    }
+
+    fn next_sync(&self) -> Instant {
+        let is_shared = self.view_reader.log().store.is_shared();
+        self.synced + if is_shared { POLL_PERIOD } else { EXPIRY_PERIOD }
+    }
+
+    fn must_sync(&self) -> bool {
+        self.view_reader.follower.changed.take() || self.next_sync() <= Instant::now()
+    }
+
+    async fn document_may_have_changed(&self) {
+        tokio::select! {
+            () = self.view_reader.follower.changed.wait() => {}
+            () = sleep_until(self.next_sync()) => {}
+        }
+    }
+
+    /// Waits until there is something to do.
+    async fn idle(&self, folds: &Folds<P>) {
+        if folds.garbage.is_some() {
+            return;
+        }
+        let view_reader = &*self.view_reader;
+        let due = folds.next_due(view_reader).into_iter().chain(folds.save_due(view_reader)).min();
+        if due.is_some_and(|due| due <= Instant::now()) {
+            return;
+        }
+        let position = folds.live.as_ref().map_or(Position::MAX, |live| live.position());
+        tokio::select! {
+            () = view_reader.log().beyond(position) => {}
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            () = self.document_may_have_changed() => {}
+        }
+    }
+
+    /// Reads the document, takes or keeps the lease, and takes up the generations that are needed.
+    async fn sync(&mut self, mut folds: Folds<P>) -> Result<ProjectorState<P>> {
+        let view_reader = self.view_reader.clone();
+        view_reader.follower.changed.take();
+        let snapshot = loop {
+            if let Some(snapshot) = self.update_document().await? {
+                break snapshot;
             }
-            log.node.next_poll().await;
-            return Ok(None);
-        }
-        self.published = None;
-        // A new run may have new code, so it tries again.
-        if manifest.owner.replace(log.node.id) != Some(log.node.id) {
-            manifest.failure = None;
-        }
-        let live = self.fold(manifest.live.as_ref()).await?;
-        let mut next = self.fold(manifest.next.as_ref()).await?;
-        let is_verifying = manifest.verification.is_some();
-        if std::mem::take(&mut manifest.wants_rebuild)
-            || (live.is_none() && (next.is_none() || is_verifying))
-        {
-            manifest.begin_next(*fingerprint, P::VERSION);
-            next = self.fold(manifest.next.as_ref()).await?;
-        } else if next.is_none() {
-            manifest.discard_next();
-        }
-        let is_saved = document.save(&*log.store, StateBatch::default()).await?;
-        let owned = Ownership { manifest: document, live, next, save_at: Instant::now() };
-        self.publish(&owned);
-        Ok(is_saved.then_some(owned))
-    }
-
-    /// A fold for a generation, if this code can carry it on.
-    async fn fold(&self, generation: Option<&Generation>) -> Result<Option<GenerationFold<P>>> {
-        let Some(generation) =
-            generation.filter(|it| it.fingerprint == self.view_reader.fingerprint)
+        };
+        self.synced = Instant::now();
+        let node = &view_reader.log().node;
+        let is_own = |it: &&Lineage| it.lease.is_held_by(node.id) && it.failure.is_none();
+        let Some(lineage) =
+            snapshot.lineage(self.release()).filter(is_own).filter(|_| node.holds_lease())
         else {
-            return Ok(None);
+            self.publish_store(&snapshot);
+            return Ok(ProjectorState::Standby);
         };
-        let layout = self.view_reader.layout(generation).await?;
-        Ok(layout.map(|layout: Layout| GenerationFold::new(generation, layout)))
-    }
 
-    fn publish(&self, owned: &Ownership<P>) {
-        self.view_reader.publish(match &owned.live {
-            _ if self.failing.is_some() => RowSource::Nowhere,
-            Some(live) if owned.manifest.value.failure.is_none() => {
-                RowSource::Memory(live.folded.clone(), live.position)
+        match folds.take_up(&view_reader, lineage.clone()).await {
+            Ok(None) => {}
+            Ok(Some(unreadable)) => {
+                view_reader.publish(RowSource::Nowhere);
+                let give_up = |lineage: &mut Lineage| {
+                    lineage.next.take_if(|(next, _)| *next == unreadable);
+                    if lineage.live == Some(unreadable) {
+                        lineage.discard_live();
+                    }
+                };
+                self.change_lineage(give_up).await?;
+                return Ok(ProjectorState::Starting);
             }
-            _ => RowSource::Store,
-        });
-    }
-
-    async fn advance(&mut self, mut owned: Ownership<P>) -> Result<Option<Ownership<P>>, Halt> {
-        let ViewReader { log, query, changed_signal, fingerprint, .. } = &*self.view_reader;
-        if (changed_signal.take() && owned.manifest.is_outdated(&*log.store).await?)
-            || !log.node.holds_lease()
+            Err(halt) => return self.restart(halt),
+        }
+        folds.has_large_stand_in = view_reader.has_large_stand_in(&snapshot).await?;
+        if folds.garbage.is_none()
+            && let Some(id) = snapshot.manifest().garbage.first()
         {
-            self.view_reader.publish(RowSource::Nowhere);
-            return Ok(None);
+            let keys = GenerationKeys::new(&view_reader.follower.id, *id);
+            folds.garbage = Some((*id, Range::prefix(keys.prefix())));
         }
-        if owned.manifest.value.failure.is_some() {
-            return Ok(Some(owned));
-        }
-        let head = log.seen().await?;
-        let target = self.failing.as_ref().map_or(head, |(_, before)| *before);
-        if let Some(live) = &mut owned.live {
-            live.advance(log, query, target).await?;
-        }
-        self.publish(&owned);
-        let manifest = &mut owned.manifest.value;
-        if manifest.next.is_none() && manifest.wanted_verification > manifest.verified.0 {
-            manifest.begin_next(*fingerprint, P::VERSION);
-            manifest.verification = Some(manifest.wanted_verification);
-            owned.next = self.fold(manifest.next.as_ref()).await?;
-        }
-        let goal = owned.live.as_ref().map_or(target, |live| live.position);
-        if let Some(next) = &mut owned.next {
-            match (next.advance(log, query, goal.min(target)).await, manifest.verification) {
-                // A failure in scratch space is the verification's result, and stops nothing.
-                (Err(Halt::Failed(failure)), Some(number)) => {
-                    manifest.verified = (number, Some(Finding::Failed(failure)));
-                    owned.next = None;
-                    manifest.discard_next();
-                }
-                (advanced, _) => advanced?,
+        match folds.source() {
+            RowSource::Store => self.publish_store(&snapshot),
+            source => {
+                self.published.clear();
+                view_reader.publish_if_new(source);
             }
         }
-
-        let has_failed =
-            self.failing.is_some() && owned.folds().take(1).all(|fold| fold.position >= target);
-        let has_arrived =
-            self.failing.is_none() && owned.next.as_ref().is_some_and(|next| next.position >= goal);
-        if has_failed {
-            owned.manifest.value.failure =
-                self.failing.as_ref().map(|(failure, _)| failure.clone());
-        }
-        let is_due = has_failed
-            || has_arrived
-            || (Instant::now() >= owned.save_at && owned.saves_by_time(log))
-            || owned.folds().any(|fold| fold.is_full);
-        let is_current = (!is_due || owned.save(&self.view_reader).await?)
-            && (!has_arrived || owned.conclude(&self.view_reader).await?)
-            && owned.collect_garbage(&self.view_reader).await?;
-        if has_failed && is_current {
-            self.failing = None;
-        }
-        self.publish(&owned);
-        Ok(is_current.then_some(owned))
+        Ok(ProjectorState::Following(folds))
     }
 
-    async fn halt(&mut self, halt: Halt) {
-        self.published = None;
-        let log = &self.view_reader.log;
-        let error = match halt {
-            Halt::Store(error) => error,
-            Halt::Failed(failure) => {
+    /// Brings the roster and this release's lineage up to date. `None` if someone got in between.
+    async fn update_document(&self) -> Result<Option<Snapshot>> {
+        let view_reader = &*self.view_reader;
+        let follower = &view_reader.follower;
+        let mut snapshot = view_reader.snapshot().await?;
+        if !follower.log.node.holds_lease() || !snapshot.document.exists() {
+            return Ok(Some(snapshot));
+        }
+        let FollowerState { roster, work: manifest } = &mut snapshot.document.value;
+        follower.update_roster(roster).await?;
+        let release = follower.release;
+        let lineage = manifest.lineage(release);
+        let had_lease = lineage.lease.is_held_by(follower.node());
+        if lineage.lease.take(follower.node(), roster) {
+            // A new run may have new settings, so it tries again.
+            lineage.failure.take_if(|_| !had_lease);
+            let stand_in = view_reader.orphaned_stand_in(&snapshot).await?;
+            let FollowerState { roster, work: manifest } = &mut snapshot.document.value;
+            manifest.change(|manifest| {
+                stand_in.inspect(|sibling| manifest.adopt(release, *sibling));
+                manifest.lineage(release).plan();
+                manifest.expire(roster, Timestamp::now());
+            });
+        }
+        let is_saved = snapshot.document.save(&*follower.log.store, StateBatch::default()).await?;
+        Ok(is_saved.then_some(snapshot))
+    }
+
+    /// Sends readers to the store, and wakes them if it has changed.
+    fn publish_store(&mut self, snapshot: &Snapshot) {
+        let lives = snapshot.manifest().lineages.values().filter_map(|lineage| lineage.live);
+        let checkpoints: Vec<_> = lives.map(|live| snapshot.checkpoint(live)).collect();
+        let stored = to_bytes(&(snapshot.manifest(), checkpoints)).to_vec();
+        if std::mem::replace(&mut self.published, stored) == self.published {
+            self.view_reader.publish_if_new(RowSource::Store);
+        } else {
+            self.view_reader.publish(RowSource::Store);
+        }
+    }
+
+    /// Changes this release's lineage, provided that this node still has its lease.
+    async fn change_lineage(&self, change: impl Fn(&mut Lineage)) -> Result<()> {
+        let follower = &self.view_reader.follower;
+        let change = |state: &mut FollowerState<Manifest>| {
+            state.work.change(|manifest| {
+                let lineage = manifest.lineages.get_mut(&follower.release);
+                lineage.filter(|it| it.lease.is_held_by(follower.node())).map(&change)
+            });
+            Ok(())
+        };
+        follower.update(change).await
+    }
+
+    async fn follow(&mut self, mut folds: Folds<P>) -> Result<ProjectorState<P>> {
+        let failure = match folds.advance(&self.view_reader).await {
+            Ok(()) => {
+                self.collect_garbage(&mut folds).await?;
+                return Ok(ProjectorState::Following(folds));
+            }
+            Err(Milestone::Concluded(finding)) => {
+                self.conclude(&folds.lineage, finding).await?;
+                return self.sync(folds).await;
+            }
+            Err(Milestone::Displaced) => return self.restart(Halt::Displaced),
+            Err(Milestone::StoreFailed(error)) => return Err(error),
+            Err(Milestone::LiveFailed(_)) if folds.awaits_check() => {
+                // States that other code has made may be the cause, and the check builds new ones.
                 self.view_reader.publish(RowSource::Nowhere);
-                tracing::error!(projection = P::NAME, position = %failure.position, cause = failure.cause, "the projection has stopped");
-                match log
-                    .store
-                    .record(failure.position)
-                    .await
-                    .and_then(|stored| stored.append_start())
-                {
-                    Ok(start) => return self.failing = Some((failure, start.previous())),
-                    Err(error) => error,
+                self.change_lineage(Lineage::discard_live).await?;
+                return Ok(ProjectorState::Starting);
+            }
+            Err(Milestone::LiveFailed(failure) | Milestone::NextFailed(failure)) => failure,
+        };
+        self.begin_to_stop(folds.lineage, failure).await
+    }
+
+    async fn conclude(&self, lineage: &Lineage, finding: Option<Finding>) -> Result<()> {
+        let projection = &self.view_reader.follower.name;
+        if let Some(finding) = &finding {
+            let difference = finding.clone().into_error(projection);
+            match lineage.trust {
+                Trust::Unverified => {
+                    tracing::warn!(projection, %difference, "the projection's code has changed without a new version, and it is rebuilt");
                 }
+                Trust::Rebuilt => {
+                    tracing::error!(projection, %difference, "the projection is not deterministic");
+                }
+                _ => {}
+            }
+        }
+        let conclude = |stored: &mut Lineage| {
+            // An operator may have begun another generation meanwhile.
+            if stored.next == lineage.next {
+                stored.conclude(finding.clone());
             }
         };
-        tracing::warn!(projection = P::NAME, %error, "the projector will try again");
+        self.change_lineage(conclude).await
+    }
+
+    /// A failed step leaves the states in memory unsound, so they are folded again from the store.
+    async fn begin_to_stop(&self, lineage: Lineage, failure: Failure) -> Result<ProjectorState<P>> {
+        let view_reader = &*self.view_reader;
+        view_reader.publish(RowSource::Nowhere);
+        tracing::error!(projection = view_reader.follower.name, position = %failure.position, cause = failure.cause, "the projection has stopped");
+        let record = view_reader.log().store.record(failure.position).await?;
+        let until = record.append_start()?.previous();
+        let mut folds = Folds::new();
+        match folds.take_up(view_reader, lineage).await {
+            Ok(_) => Ok(ProjectorState::Stopping { folds, failure, until }),
+            Err(halt) => self.restart(halt),
+        }
+    }
+
+    async fn approach(
+        &self,
+        mut folds: Folds<P>,
+        failure: Failure,
+        until: Position,
+    ) -> Result<ProjectorState<P>> {
+        match folds.approach(&self.view_reader, until).await {
+            Ok(false) => Ok(ProjectorState::Stopping { folds, failure, until }),
+            Ok(true) => {
+                let stop = |stored: &mut Lineage| {
+                    if stored.next == folds.lineage.next {
+                        stored.failure = Some(failure.clone());
+                    }
+                };
+                self.change_lineage(stop).await?;
+                Ok(ProjectorState::Starting)
+            }
+            Err(Halt::Failed(earlier)) => self.begin_to_stop(folds.lineage, earlier).await,
+            Err(halt) => self.restart(halt),
+        }
+    }
+
+    /// Drops all that is in memory.
+    fn restart(&self, halt: Halt) -> Result<ProjectorState<P>> {
+        self.view_reader.publish(RowSource::Nowhere);
+        if let Halt::Store(error) = halt { Err(error) } else { Ok(ProjectorState::Starting) }
+    }
+
+    async fn pause_after(&self, error: Error) {
+        tracing::warn!(projection = self.view_reader.follower.name, %error, "the projector will try again");
         // A node that is merely out of date can still serve what a newer one stores.
-        self.view_reader.publish(if matches!(error, Error::Schema(_)) {
+        let is_outdated = matches!(error, Error::Schema(_));
+        self.view_reader.publish(if is_outdated {
             RowSource::Store
         } else {
             RowSource::Failed(error)
         });
-        sleep(Duration::from_millis(500)).await;
+        sleep(FAILURE_PAUSE).await;
     }
 
-    /// Waits until there is something to do.
-    async fn idle(&self) {
-        let (Some(owned), ViewReader { log, changed_signal, .. }) =
-            (&self.owned, &*self.view_reader)
-        else {
-            return;
-        };
-        let manifest = &owned.manifest.value;
-        let is_running = manifest.failure.is_none();
-        let is_wanted = manifest.wanted_verification > manifest.verified.0;
-        if is_running
-            && (manifest.next.is_some()
-                || !manifest.garbage.is_empty()
-                || self.failing.is_some()
-                || is_wanted)
-        {
-            return;
+    /// Deletes some rows of a generation that no release has any more.
+    async fn collect_garbage(&self, folds: &mut Folds<P>) -> Result<()> {
+        let follower = &self.view_reader.follower;
+        let Some((id, rest)) = folds.garbage.take() else { return Ok(()) };
+        let store = &follower.log.store;
+        let keys = GenerationKeys::new(&follower.id, id);
+        if rest.from == keys.prefix() {
+            // Without its checkpoint, a node that still folds it can store no more rows.
+            store.write(StateBatch::of(vec![(keys.checkpoint(), None)])).await?;
         }
-        let position = owned.live.as_ref().map_or(Position::MAX, |live| live.position);
-        let is_unsaved = manifest.live.as_ref().is_some_and(|live| live.checkpoint < position);
-        tokio::select! {
-            () = log.beyond(position), if is_running => {}
-            () = sleep_until(owned.save_at), if is_running && is_unsaved && owned.saves_by_time(log) => {}
-            () = changed_signal.wait() => {}
-            () = log.node.next_poll() => changed_signal.set(),
+        folds.garbage = store.delete_some(rest, None).await?.map(|rest| (id, rest));
+        if folds.garbage.is_none() {
+            let forget = |state: &mut FollowerState<Manifest>| {
+                state.work.garbage.retain(|other| *other != id);
+                Ok(())
+            };
+            follower.update(forget).await?;
+            follower.changed.set();
         }
+        Ok(())
     }
-}
-
-impl<P: Projection> Ownership<P> {
-    fn folds(&self) -> impl Iterator<Item = &GenerationFold<P>> {
-        self.live.iter().chain(&self.next)
-    }
-
-    /// Whether the passing of time is reason enough for a save. Where no other node reads the stored
-    /// states, a save only spares folding the events again after a crash.
-    fn saves_by_time(&self, log: &Log) -> bool {
-        log.store.is_shared() || self.folds().all(|fold| fold.is_worth_saving)
-    }
-
-    /// Stores the folds with their checkpoints. False if someone else has changed the header.
-    async fn save(&mut self, view_reader: &ViewReader<P>) -> Result<bool, Halt> {
-        let start = Instant::now();
-        let store = &*view_reader.log.store;
-        let Manifest { live, next, .. } = &mut self.manifest.value;
-        let mut batch = StateBatch::default();
-        let mut written = Vec::new();
-        for (fold, generation) in [(&mut self.live, live), (&mut self.next, next)] {
-            if let (Some(fold), Some(generation)) = (fold, generation) {
-                let sizes = fold.write(generation, &mut batch).await?;
-                written.push((fold, sizes));
-            }
-        }
-        if !self.manifest.save(store, batch).await? {
-            return Ok(false);
-        }
-        for (fold, sizes) in written {
-            fold.written(sizes).await;
-        }
-        // Other nodes see only what is stored, so there it must be soon. Either way, storing takes
-        // at most a fifth of the time.
-        let pause = Duration::from_millis(if store.is_shared() { 5 } else { 500 });
-        self.save_at = Instant::now() + pause.max(4 * start.elapsed());
-        Ok(true)
-    }
-
-    /// The next generation has caught up and is stored: it goes live, or is compared.
-    async fn conclude(&mut self, view_reader: &ViewReader<P>) -> Result<bool> {
-        let manifest = &mut self.manifest.value;
-        match (manifest.verification, &manifest.live, &manifest.next) {
-            (Some(number), Some(live), Some(next)) => {
-                manifest.verified = (
-                    number,
-                    first_difference(view_reader, live.number, next.number)
-                        .await?
-                        .map(Finding::Differs),
-                );
-                self.next = None;
-            }
-            _ => {
-                std::mem::swap(&mut manifest.live, &mut manifest.next);
-                self.live = self.next.take();
-            }
-        }
-        manifest.discard_next();
-        self.manifest.save(&*view_reader.log.store, StateBatch::default()).await
-    }
-
-    async fn collect_garbage(&mut self, view_reader: &ViewReader<P>) -> Result<bool> {
-        let store = &*view_reader.log.store;
-        let garbage = &mut self.manifest.value.garbage;
-        let Some((generation, from)) = garbage.last_mut() else { return Ok(true) };
-        let range = Range { limit: CHUNK, ..Range::prefix(manifest::prefix(P::NAME, *generation)) };
-        // Going on from the last key saves stepping over all that has been deleted.
-        let entries = store
-            .range(Range { from: range.from.clone().max(StateKey(from.clone())), ..range })
-            .await?;
-        match entries.last() {
-            Some((last, _)) => from.clone_from(&last.0),
-            None => drop(garbage.pop()),
-        }
-        let writes = entries.into_iter().map(|(key, _)| (key, None)).collect();
-        self.manifest.save(store, StateBatch { writes, ..StateBatch::default() }).await
-    }
-}
-
-/// The first key whose state differs between two stored generations.
-async fn first_difference<P: Projection>(
-    view_reader: &ViewReader<P>,
-    one: u64,
-    other: u64,
-) -> Result<Option<String>> {
-    let mut ranges = [one, other].map(|generation| Range {
-        limit: CHUNK,
-        ..Range::prefix(manifest::rows_prefix(P::NAME, generation))
-    });
-    let start = ranges[0].from.0.len();
-    let mut offloader = Offloader::on_probation();
-    loop {
-        let ones = view_reader.log.store.range(ranges[0].clone()).await?;
-        let others = view_reader.log.store.range(ranges[1].clone()).await?;
-        let last_keys = ones.last().zip(others.last());
-        let next_keys =
-            last_keys.map(|(one, other)| [one, other].map(|(key, _)| key.clone().bytes([0])));
-        let compare = move |(): &mut (), pair: EitherOrBoth<_>| {
-            let (one, other) = pair.left_and_right();
-            let pair = one.into_iter().chain(other).collect_vec();
-            difference::<P>(&pair, start)
-                .transpose()
-                .map_or(ControlFlow::Continue(()), ControlFlow::Break)
-        };
-        if let ((), Some(found)) =
-            offloader.fold(ones.into_iter().zip_longest(others), (), compare).await?
-        {
-            return found.map(Some);
-        }
-        let Some([one, other]) = next_keys else { return Ok(None) };
-        ranges[0].from = one;
-        ranges[1].from = other;
-    }
-}
-
-/// Describes the lower key of two stored rows that differ, or that of a row without a counterpart.
-/// A row's own key begins at the index `start`.
-fn difference<P: Projection>(pair: &[(StateKey, Bytes)], start: usize) -> Result<Option<String>> {
-    let pair = pair.iter().map(|(key, row)| (&key.0[start..], row)).sorted().collect_vec();
-    let digest = |row: &[u8]| guarded(|| canonical::digest(&rows::read::<P>(row)?.state));
-    // Equal states can have other bytes, where a hash map was written in another order.
-    if matches!(pair[..], [a, b] if a.0 == b.0 && (a.1 == b.1 || digest(a.1)? == digest(b.1)?)) {
-        return Ok(None);
-    }
-    Ok(Some(describe(&rows::read::<P>(pair[0].1)?.key)))
 }

@@ -5,49 +5,59 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::mem::discriminant;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::generation::{Checkpoint, GenerationKeys, Layout};
 use super::generation_fold::FoldedRows;
-use super::manifest::{self, Generation, Layout, Manifest};
-use super::projector::ProjectorActor;
+use super::manifest::{GenerationId, Manifest, Trust};
 use super::read_lock::read_lock;
 use super::rows::RowKey;
-use super::{Projection, rows};
-use crate::actor::{ChangeSignal, ChildSpec, Offloader, check_name};
+use super::snapshot::Snapshot;
+use super::{Projection, Throttle, rows};
+use crate::actor::Offloader;
 use crate::error::{Error, Result, guarded, joined};
-use crate::event::{EventSet, Selection, canonical};
+use crate::follow::{Follower, Release};
 use crate::log::Log;
 use crate::raw::record::from_bytes;
 use crate::raw::{Position, Query};
 use crate::real_time::{sleep, timeout_at};
-use crate::store::{Document, Range, StateKey};
+use crate::store::{Range, StateKey};
 
 /// Where readers find the states.
+#[derive(Clone)]
 pub(super) enum RowSource<P: Projection> {
     /// The projector is about to say.
     Nowhere,
-    /// With how far it had come when it was published.
-    Memory(Arc<RwLock<FoldedRows<P>>>, Position),
+    Memory {
+        folded: Arc<RwLock<FoldedRows<P>>>,
+        /// How far it had come when it was published.
+        position: Position,
+        /// Whether it is not to answer a reader who waits for a position.
+        awaits_check: bool,
+    },
     Store,
     Failed(Error),
 }
 
-impl<P: Projection> Clone for RowSource<P> {
-    fn clone(&self) -> Self {
-        match self {
-            Self::Nowhere => Self::Nowhere,
-            Self::Memory(folded, position) => Self::Memory(folded.clone(), *position),
-            Self::Store => Self::Store,
-            Self::Failed(error) => Self::Failed(error.clone()),
-        }
+impl<P: Projection> RowSource<P> {
+    fn is_same_as(&self, other: &Self) -> bool {
+        let memory = |source: &Self| match source {
+            Self::Memory { folded, position, awaits_check } => {
+                Some((Arc::as_ptr(folded), *position, *awaits_check))
+            }
+            _ => None,
+        };
+        discriminant(self) == discriminant(other) && memory(self) == memory(other)
     }
 }
 
@@ -59,44 +69,37 @@ pub(crate) struct Wait {
 }
 
 /// Changes whenever a state may have: its generation, and the position of its last event.
-pub(crate) type Stamp = (u64, Position);
+pub(crate) type Stamp = (GenerationId, Position);
 
 pub(crate) struct ViewReader<P: Projection> {
-    pub(super) log: Arc<Log>,
+    pub(super) follower: Arc<Follower<Manifest>>,
     pub(super) query: Arc<Query>,
+    pub(super) throttle: Arc<Throttle>,
     /// The app's runtime. A caller's may stop running our tasks while the app goes on.
     runtime: Handle,
-    pub(super) fingerprint: u128,
-    pub(super) changed_signal: ChangeSignal,
     source: watch::Sender<RowSource<P>>,
     /// As much as readers may have seen, in this run or an earlier one. No view goes back from it.
     floor: AtomicU64,
-    /// The last generation and witness count whose layout was checked, and whether it fits.
-    checked: Mutex<Option<((u64, usize), bool)>>,
+    /// The generations of the last snapshot. With each, the witness count of the last layout that
+    /// was checked, and whether that fits.
+    generations: Mutex<HashMap<GenerationId, Option<(usize, bool)>>>,
 }
 
 /// A projection whose type is known only at run time.
 pub(crate) trait RegisteredProjection: Any + Send + Sync {
-    fn name(&self) -> &'static str;
-
-    /// Makes the projector look at its header.
-    fn signal_change(&self);
+    fn follower(&self) -> &Follower<Manifest>;
 
     /// How far it is in this node's memory.
     fn position(&self) -> Option<Position>;
 }
 
 impl<P: Projection> RegisteredProjection for ViewReader<P> {
-    fn name(&self) -> &'static str {
-        P::NAME
-    }
-
-    fn signal_change(&self) {
-        self.changed_signal.set();
+    fn follower(&self) -> &Follower<Manifest> {
+        &self.follower
     }
 
     fn position(&self) -> Option<Position> {
-        if let RowSource::Memory(_, position) = *self.source.borrow() {
+        if let RowSource::Memory { position, .. } = *self.source.borrow() {
             Some(position)
         } else {
             None
@@ -105,84 +108,136 @@ impl<P: Projection> RegisteredProjection for ViewReader<P> {
 }
 
 impl<P: Projection> ViewReader<P> {
-    pub fn start(log: &Arc<Log>) -> Result<(Arc<dyn RegisteredProjection>, ChildSpec)> {
-        check_name(P::NAME)?;
-        let query = Selection::<P::Event>::typed(P::query()).checked(&log.types)?.query;
-        let fingerprint = canonical::digest(&(
-            P::VERSION,
-            log.fingerprint(&query, &EventSet::of::<P::Event>())?,
-        ))?;
-        let view_reader = Arc::new(Self {
-            log: log.clone(),
+    pub(super) fn new(
+        follower: Arc<Follower<Manifest>>,
+        query: Query,
+        throttle: Arc<Throttle>,
+    ) -> Self {
+        let head = follower.log.store.watch().borrow().position;
+        Self {
+            follower,
             query: Arc::new(query),
+            throttle,
             runtime: Handle::current(),
-            fingerprint,
-            changed_signal: ChangeSignal::default(),
             source: watch::Sender::new(RowSource::Nowhere),
-            floor: log.store.watch().borrow().position.0.into(),
-            checked: Mutex::default(),
-        });
-        Ok((
-            view_reader.clone(),
-            ChildSpec::worker(format!("projection `{}`", P::NAME), move || {
-                ProjectorActor::new(view_reader.clone())
-            }),
-        ))
+            floor: head.0.into(),
+            generations: Mutex::default(),
+        }
     }
 
+    pub(super) fn log(&self) -> &Log {
+        &self.follower.log
+    }
+
+    /// Wakes all readers who wait.
     pub(super) fn publish(&self, source: RowSource<P>) {
-        if let RowSource::Memory(_, position) = source {
+        if let RowSource::Memory { position, .. } = source {
             self.floor.fetch_max(position.0, Ordering::Relaxed);
         }
         self.source.send_replace(source);
+    }
+
+    pub(super) fn publish_if_new(&self, source: RowSource<P>) {
+        let is_known = self.source.borrow().is_same_as(&source);
+        if !is_known {
+            self.publish(source);
+        }
     }
 
     fn floor(&self) -> Position {
         Position(self.floor.load(Ordering::Relaxed))
     }
 
+    fn keys(&self, generation: GenerationId) -> GenerationKeys {
+        GenerationKeys::new(&self.follower.id, generation)
+    }
+
+    pub(super) async fn snapshot(&self) -> Result<Snapshot> {
+        Ok(self.snapshot_with(None).await?.0)
+    }
+
+    /// See [`Snapshot::load`].
+    async fn snapshot_with(&self, extra: Option<StateKey>) -> Result<(Snapshot, Option<Bytes>)> {
+        let follower = self.follower.clone();
+        let expected = self.generations.lock().keys().copied().collect();
+        let load = async move {
+            Snapshot::load(&*follower.log.store, &follower.id, expected, extra).await
+        };
+        let (snapshot, extra) = self.ask_store(load).await?;
+        let mut known = self.generations.lock();
+        let with_check = |id| (id, known.get(&id).copied().flatten());
+        *known = snapshot.manifest().generations().map(with_check).collect();
+        Ok((snapshot, extra))
+    }
+
     /// A generation's layout, if this code can read its rows.
-    pub(super) async fn layout(&self, generation: &Generation) -> Result<Option<Layout>> {
-        let stored =
-            self.stored(vec![Layout::key(P::NAME, generation.number)]).await?.pop().flatten();
+    pub(super) async fn layout(
+        &self,
+        generation: GenerationId,
+        checkpoint: Checkpoint,
+    ) -> Result<Option<Layout>> {
+        let store = self.log().store.clone();
+        let key = self.keys(generation).layout();
+        let stored = self.ask_store(async move { store.get_one(key).await }).await?;
         let layout: Layout = stored.as_deref().map(from_bytes).transpose()?.unwrap_or_default();
-        Ok((layout.witnesses.len() >= generation.witnesses && layout.fits::<P>()).then_some(layout))
+        Ok((layout.witnesses.len() >= checkpoint.witnesses && layout.fits::<P>()).then_some(layout))
     }
 
-    /// The stored live generation, if it can be read and has come far enough.
-    async fn usable(&self, manifest: &Manifest, position: Position) -> Result<Option<u64>> {
-        manifest.check(P::NAME)?;
-        // A reader who waits for a position wants its effect, which older code may have left out.
-        let is_enough = |live: &&Generation| {
-            let is_older = live.fingerprint != self.fingerprint && live.version <= P::VERSION;
-            live.checkpoint >= position && (position == Position::ZERO || !is_older)
-        };
-        let Some(live) = manifest.live.as_ref().filter(is_enough) else {
+    async fn fits(&self, snapshot: &Snapshot, generation: GenerationId) -> Result<bool> {
+        let checkpoint = snapshot.checkpoint(generation);
+        let checked = self.generations.lock().get(&generation).copied().flatten();
+        if let Some((_, fits)) = checked.filter(|(witnesses, _)| *witnesses == checkpoint.witnesses)
+        {
+            return Ok(fits);
+        }
+        let fits = self.layout(generation, checkpoint).await?.is_some();
+        self.generations.lock().insert(generation, Some((checkpoint.witnesses, fits)));
+        Ok(fits)
+    }
+
+    /// The stored generation that answers a reader who waits for this position.
+    async fn usable(
+        &self,
+        snapshot: &Snapshot,
+        position: Position,
+    ) -> Result<Option<GenerationId>> {
+        let release = self.follower.release;
+        snapshot.lineage(release).map_or(Ok(()), |lineage| lineage.check(P::NAME))?;
+        for generation in snapshot.candidates(release, position) {
+            if self.fits(snapshot, generation).await? {
+                return Ok(Some(generation));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether readers who wait for a position get a large generation, while this release's is checked.
+    pub(super) async fn has_large_stand_in(&self, snapshot: &Snapshot) -> Result<bool> {
+        let served = self.usable(snapshot, Position(1)).await?;
+        Ok(served.is_some_and(|generation| !snapshot.checkpoint(generation).is_small()))
+    }
+
+    /// A build whose states this release needs as a stand-in, and that no node keeps current.
+    pub(super) async fn orphaned_stand_in(&self, snapshot: &Snapshot) -> Result<Option<Release>> {
+        let release = self.follower.release;
+        let own = snapshot.lineage(release);
+        if !own.is_some_and(|own| own.live.is_none() && own.trust == Trust::Unverified) {
             return Ok(None);
-        };
-        let revision = (live.number, live.witnesses);
-        let checked = self.checked.lock().filter(|(checked, _)| *checked == revision);
-        let fits = match checked {
-            Some((_, fits)) => fits,
-            None => self.layout(live).await?.is_some(),
-        };
-        *self.checked.lock() = Some((revision, fits));
-        Ok(fits.then_some(live.number))
-    }
-
-    async fn manifest(&self) -> Result<Manifest> {
-        let stored = self.stored(vec![Manifest::key(P::NAME)]).await?.pop().flatten();
-        Ok(Document::new(Manifest::key(P::NAME), stored)?.value)
-    }
-
-    async fn stored(&self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>> {
-        let store = self.log.store.clone();
-        self.ask_store(async move { store.get(keys).await }).await
+        }
+        let mut best = None;
+        for (sibling, lineage) in snapshot.manifest().siblings(release) {
+            let Some(live) = lineage.live else { continue };
+            if self.fits(snapshot, live).await? {
+                let is_in_use = snapshot.roster().has_release(sibling);
+                best = best.max(Some((is_in_use, snapshot.checkpoint(live).position, sibling)));
+            }
+        }
+        Ok(best.filter(|(is_in_use, ..)| !is_in_use).map(|(.., sibling)| sibling))
     }
 
     /// See [`Log::head`].
     pub async fn head(&self) -> Result<Position> {
-        let log = self.log.clone();
+        let log = self.follower.log.clone();
         self.ask_store(async move { log.head().await }).await
     }
 
@@ -191,7 +246,7 @@ impl<P: Projection> ViewReader<P> {
         &self,
         call: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        if self.log.store.is_shared() { self.in_task(call).await } else { call.await }
+        if self.log().store.is_shared() { self.in_task(call).await } else { call.await }
     }
 
     /// Waits until something may have changed. The projector says so, on any node; but one who
@@ -202,12 +257,12 @@ impl<P: Projection> ViewReader<P> {
         is_urgent: bool,
     ) -> Result<()> {
         let is_remote = is_urgent
-            && self.log.store.is_shared()
+            && self.log().store.is_shared()
             && matches!(*sources.borrow(), RowSource::Store);
         tokio::select! {
             _ = sources.changed() => Ok(()),
             () = sleep(Duration::from_millis(5)), if is_remote => Ok(()),
-            () = self.log.closed.cancelled() => Err(Error::Closed),
+            () = self.log().closed.cancelled() => Err(Error::Closed),
         }
     }
 
@@ -220,10 +275,11 @@ impl<P: Projection> ViewReader<P> {
         loop {
             let source = sources.borrow_and_update().clone();
             let result = match source {
-                _ if self.log.closed.is_cancelled() => return Err(Error::Closed),
+                _ if self.log().closed.is_cancelled() => return Err(Error::Closed),
                 RowSource::Failed(error) => return Err(error),
-                RowSource::Memory(folded, position)
-                    if position >= wait.position.max(self.floor()) =>
+                RowSource::Memory { folded, position, awaits_check }
+                    if position >= wait.position.max(self.floor())
+                        && (!awaits_check || wait.position == Position::ZERO) =>
                 {
                     let locked = timeout_at(deadline, read_lock(&folded, &self.runtime));
                     let Ok(folded) = locked.await else { break };
@@ -234,9 +290,9 @@ impl<P: Projection> ViewReader<P> {
                         None
                     }
                 }
-                RowSource::Memory(..) | RowSource::Nowhere => None,
+                RowSource::Memory { .. } | RowSource::Nowhere => None,
                 RowSource::Store => match self
-                    .usable(&self.manifest().await?, wait.position)
+                    .usable(&self.snapshot().await?, wait.position)
                     .await?
                 {
                     Some(generation) => read.read(self, generation, None, wait.position).await?,
@@ -256,23 +312,24 @@ impl<P: Projection> ViewReader<P> {
     }
 
     async fn too_late(&self, wait: Wait) -> Result<Error> {
-        let manifest = self.manifest().await?;
+        let snapshot = self.snapshot().await?;
         let name = P::NAME.to_owned();
         let head = self.head().await?;
-        manifest.check(P::NAME)?;
-        let current = manifest
-            .live
-            .filter(|live| live.fingerprint == self.fingerprint)
-            .map(|live| live.checkpoint);
-        Ok(match (self.position(), current, manifest.next) {
-            (Some(position), ..) | (_, Some(position), None) => {
-                Error::TimedOut { name, position, wanted: wait.position.max(self.floor()) }
-            }
-            (.., next) => Error::Rebuilding {
+        // Any generation that would do once it has come far enough.
+        let served = self.usable(&snapshot, wait.position.min(Position(1))).await?;
+        let own = snapshot.lineage(self.follower.release).cloned().unwrap_or_default();
+        let is_exact = own.trust != Trust::Unverified;
+        let position = |generation| snapshot.checkpoint(generation).position;
+        Ok(match served.or(own.live.filter(|_| is_exact)) {
+            Some(generation) => Error::TimedOut {
                 name,
-                position: next.map_or(Position::ZERO, |next| next.checkpoint),
-                head,
+                position: self.position().unwrap_or(position(generation)),
+                wanted: wait.position.max(self.floor()),
             },
+            None => {
+                let position = own.next_id().map_or(Position::ZERO, position);
+                Error::Rebuilding { name, position, head }
+            }
         })
     }
 
@@ -325,7 +382,7 @@ trait ViewRead<P: Projection>: Send {
     fn read(
         &mut self,
         view_reader: &ViewReader<P>,
-        generation: u64,
+        generation: GenerationId,
         memory: Option<OwnedRwLockReadGuard<FoldedRows<P>>>,
         position: Position,
     ) -> impl Future<Output = Result<Option<Self::Output>>> + Send;
@@ -343,7 +400,7 @@ impl<P: Projection, T: Send, F: FnMut(&P) -> T + Send> ViewRead<P> for Get<'_, F
     async fn read(
         &mut self,
         view_reader: &ViewReader<P>,
-        generation: u64,
+        generation: GenerationId,
         memory: Option<OwnedRwLockReadGuard<FoldedRows<P>>>,
         position: Position,
     ) -> Result<Option<Self::Output>> {
@@ -361,14 +418,12 @@ impl<P: Projection, T: Send, F: FnMut(&P) -> T + Send> ViewRead<P> for Get<'_, F
         let is_whole = memory.is_some_and(|folded| folded.rows.is_whole);
         let mut stored = None;
         if !is_whole {
-            let keys =
-                vec![Manifest::key(P::NAME), manifest::rows_prefix(P::NAME, generation).bytes(key)];
-            let mut values = view_reader.stored(keys).await?.into_iter();
-            let manifest = Document::new(Manifest::key(P::NAME), values.next().flatten())?.value;
-            if view_reader.usable(&manifest, position).await? != Some(generation) {
+            let key = view_reader.keys(generation).rows().bytes(key);
+            let (snapshot, row) = view_reader.snapshot_with(Some(key)).await?;
+            if view_reader.usable(&snapshot, position).await? != Some(generation) {
                 return Ok(None);
             }
-            stored = values.next().flatten();
+            stored = row;
         }
         match stored.as_deref().map(rows::read::<P>).transpose()? {
             Some(row) => look(row.changed, &row.state),
@@ -389,14 +444,14 @@ impl<P: Projection> ViewRead<P> for List<'_> {
     async fn read(
         &mut self,
         view_reader: &ViewReader<P>,
-        generation: u64,
+        generation: GenerationId,
         memory: Option<OwnedRwLockReadGuard<FoldedRows<P>>>,
         position: Position,
     ) -> Result<Option<Self::Output>> {
-        let base = manifest::rows_prefix(P::NAME, generation);
+        let base = view_reader.keys(generation).rows();
         let from: StateKey = base.clone().bytes(self.from.max(self.prefix));
         let stored = view_reader
-            .log
+            .log()
             .store
             .range(Range {
                 from,
@@ -404,10 +459,11 @@ impl<P: Projection> ViewRead<P> for List<'_> {
                 ..Range::prefix(base.clone().bytes(self.prefix))
             })
             .await?;
-        let manifest = view_reader.manifest().await?;
+        let snapshot = view_reader.snapshot().await?;
         // Memory goes with the stored rows only while nobody else writes them.
-        let is_ours = memory.is_none() || manifest.owner == Some(view_reader.log.node.id);
-        if !is_ours || view_reader.usable(&manifest, position).await? != Some(generation) {
+        let writer = snapshot.checkpoint(generation).writer;
+        let is_ours = memory.is_none() || writer == Some(view_reader.log().node.id);
+        if !is_ours || view_reader.usable(&snapshot, position).await? != Some(generation) {
             return Ok(None);
         }
         let own_key = |key: StateKey| RowKey::from(&key.0[base.0.len()..]);

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Range, Space, StateBatch, StateKey, Store, Swap};
+use super::{StateBatch, StateKey, Store, Swap};
 use crate::error::{Error, Result};
 use crate::raw::record::{from_bytes, to_bytes};
 
@@ -38,16 +38,6 @@ impl<T: Default + Serialize + DeserializeOwned> Document<T> {
     pub async fn load(store: &dyn Store, key: StateKey) -> Result<Self> {
         let stored = store.get_one(key.clone()).await?;
         Self::new(key, stored)
-    }
-
-    /// Every document of a space whose keys are names.
-    pub async fn all(store: &dyn Store, space: Space) -> Result<Vec<(String, T)>> {
-        let entries = store.range(Range::prefix(space.key())).await?;
-        let mut documents = Vec::with_capacity(entries.len());
-        for (key, bytes) in entries {
-            documents.push((document_name(&key)?, from_bytes(&bytes)?));
-        }
-        Ok(documents)
     }
 
     pub fn exists(&self) -> bool {

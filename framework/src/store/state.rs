@@ -35,21 +35,18 @@ pub(crate) type Dump = BoxStream<'static, Result<Vec<(StateKey, Bytes)>>>;
 pub(crate) const DUMP_ENTRIES: usize = 1024;
 
 /// The first byte of a key: what the entry is for. These numbers are stored.
-///
-/// A projection, handler or group is keyed by its permanent id, which is the name that it was first
-/// stored under.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub(crate) enum Space {
     Catalogue = 1,
     Idempotency = 2,
-    Handler = 3,
-    /// Each group's window, and the events that it has put aside.
-    Group = 4,
-    Parked = 5,
-    Deferred = 6,
-    /// Each projection's manifest, and the states of all its generations.
-    Projection = 7,
+    /// These five hold the followers of format 1, until the first open moves them.
+    OldHandler = 3,
+    OldGroup = 4,
+    OldParked = 5,
+    OldDeferred = 6,
+    OldProjection = 7,
+    /// The states of all generations of each projection.
     Row = 8,
     /// How far each backfill has come.
     Backfill = 9,
@@ -60,6 +57,14 @@ pub(crate) enum Space {
     Identity = 12,
     /// The last time at which the system's clock was believed.
     Clock = 13,
+    /// Each follower's document.
+    Follower = 14,
+    /// The later names of followers.
+    Alias = 15,
+    /// Each group's jobs, with their indexes.
+    Job = 16,
+    /// Marks a follower whose data is being deleted.
+    Removal = 17,
 }
 
 /// A key of the state. It begins with its [`Space`].
@@ -69,6 +74,10 @@ pub(crate) struct StateKey(pub Vec<u8>);
 impl Space {
     pub fn key(self) -> StateKey {
         StateKey(vec![self as u8])
+    }
+
+    pub fn holds(self, key: &StateKey) -> bool {
+        key.0.first() == Some(&(self as u8))
     }
 }
 
@@ -113,6 +122,12 @@ impl Range {
         }
         Self { from: prefix, to, limit: usize::MAX }
     }
+
+    /// What lies above a key of this range.
+    pub fn above(self, key: StateKey) -> Self {
+        // No key lies between one and itself followed by a zero.
+        Self { from: key.bytes([0]), ..self }
+    }
 }
 
 /// Changes to the state.
@@ -124,6 +139,12 @@ pub(crate) struct StateBatch {
     pub writes: Vec<(StateKey, Option<Bytes>)>,
     /// Backfilled postings. Each list ascends, and lies above the postings that its term has already.
     pub postings: Vec<(Term, Vec<Position>)>,
+}
+
+impl StateBatch {
+    pub fn of(writes: Vec<(StateKey, Option<Bytes>)>) -> Self {
+        Self { writes, ..Self::default() }
+    }
 }
 
 /// Changes a key, provided that it holds `old`. `None` stands for no entry.

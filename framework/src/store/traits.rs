@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::event_log::{EventLog, missing};
 use super::scan::{Scan, Term};
-use super::state::{KeyedState, Range, Space, StateKey};
+use super::state::{KeyedState, Range, Space, StateBatch, StateKey, Swap};
 use crate::error::{Error, Result};
 use crate::raw::{Position, Span, Stored};
 use crate::real_time;
@@ -101,6 +101,20 @@ impl dyn Store {
     pub async fn record(&self, position: Position) -> Result<Stored> {
         let page = self.read(Scan::everything(Span::only(position))).await?;
         page.records.into_iter().next().ok_or_else(|| missing(position))
+    }
+
+    /// Deletes the first entries of a range, provided that the swap succeeds. Returns the rest of the
+    /// range, or `None` if nothing is left or the swap has failed.
+    pub async fn delete_some(&self, range: Range, swap: Option<Swap>) -> Result<Option<Range>> {
+        /// Deletions hold up other writes, so they go in batches of this size.
+        const ENTRIES: usize = 4096;
+        let entries = self.range(Range { limit: ENTRIES, ..range.clone() }).await?;
+        let Some((last, _)) = entries.last() else { return Ok(None) };
+        // Going on from the last key saves stepping over all that has been deleted.
+        let rest = (entries.len() == ENTRIES).then(|| range.above(last.clone()));
+        let writes = entries.into_iter().map(|(key, _)| (key, None)).collect();
+        let is_written = self.write(StateBatch { swap, ..StateBatch::of(writes) }).await?;
+        Ok(rest.filter(|_| is_written))
     }
 
     pub async fn refuse_if_nodes_run(&self) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Catch-up subscriptions: every matching event once, in order, from history on into the present.
 //!
-//! A follower reads from its cursor to the head, waits for the hub to wake it, and reads again.
+//! A reader goes from its cursor to the head, waits for the hub to wake it, and reads again.
 //! There is no switch from history to live events at which one could be lost or repeated. The
 //! cursor only moves to the end of an append, so a subscriber never sees half of one.
 
@@ -11,12 +11,11 @@ use std::task::{Context, Poll};
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 
-use super::hub::{Hub, Listener};
 use crate::actor::{Offloader, break_on_error};
 use crate::error::{Error, Result};
 use crate::event::{Event, Selection};
-use crate::raw::{self, Position, Query, Recorded, Span};
-use crate::store::Reader;
+use crate::follow::{Cursor, Hub, Listener};
+use crate::raw::{self, Position, Query, Recorded};
 
 /// The next stretch of the log. It never ends inside an append.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,20 +29,31 @@ pub struct Batch<E> {
     pub is_caught_up: bool,
 }
 
+impl<E> Batch<E> {
+    /// Leaves out what lies above a position.
+    pub(super) fn cut_after(&mut self, position: Position) {
+        if position < self.position {
+            self.events.retain(|(_, recorded)| recorded.position() <= position);
+            self.position = position;
+            self.is_caught_up = false;
+        }
+    }
+}
+
 /// Reads batch after batch. History and live events take the same path.
-pub(super) struct Follower<E> {
+pub(super) struct BatchReader<E> {
     selection: Arc<Selection<E>>,
     listener: Listener,
     offloader: Offloader,
-    pub position: Position,
-    /// The read that is under way, and the head at which it ends.
-    reader: Option<(Reader, Position)>,
+    cursor: Cursor,
+    /// The head at which the read that is under way ends.
+    head: Position,
     is_caught_up: bool,
     /// An error that is held back until the events before it have been handed out.
     failure: Option<Error>,
 }
 
-impl<E: Send + 'static> Follower<E> {
+impl<E: Send + 'static> BatchReader<E> {
     /// The caller must have checked `selection` against the declared types.
     pub fn new(hub: &Arc<Hub>, selection: Selection<E>, after: Position) -> Self {
         let listener = hub.listen(&selection.query);
@@ -51,49 +61,43 @@ impl<E: Send + 'static> Follower<E> {
             selection: Arc::new(selection),
             listener,
             offloader: Offloader::default(),
-            position: after,
-            reader: None,
+            cursor: Cursor::at(after),
+            head: after,
             is_caught_up: false,
             failure: None,
         }
     }
 
-    /// The next batch. Dropping the future can lose a page, so the follower must be dropped too.
+    /// The next batch. Dropping the future can lose a page, so the reader must be dropped too.
     pub async fn next(&mut self) -> Result<Batch<E>> {
         if let Some(error) = &self.failure {
             return Err(error.clone());
         }
-        if self.reader.is_none() {
-            let head = self.next_head().await?;
-            let span = Span { after: self.position, until: head };
-            let reader = self.listener.hub.log.reader(&self.selection.query, span);
-            self.reader = Some((reader, head));
+        if !self.cursor.is_reading() {
+            self.head = self.next_head().await?;
         }
-        let (reader, head) = self.reader.as_mut().expect("a read is under way");
-        let page = reader.next().await?.unwrap_or_default();
+        let log = &self.listener.hub.log;
+        let start = self.cursor.position();
+        let stretch =
+            self.cursor.next_appends(log, &self.selection.query, self.head, usize::MAX).await?;
 
-        let types = self.listener.hub.log.types.clone();
+        let types = log.types.clone();
         let selection = self.selection.clone();
-        let events = Vec::with_capacity(page.len());
-        let indices = 0..page.len();
+        let events = Vec::with_capacity(stretch.indices.len());
         let select = move |events: &mut _, index: usize| {
-            let stored = &page[index];
+            let stored = &stretch.page[index];
             let selected = selection.select(&types, stored, events);
             break_on_error(selected).map_break(|error| (stored.clone(), error))
         };
-        let (mut events, unreadable) = self.offloader.fold(indices, events, select).await?;
-        let mut position = reader.scanned();
+        let (mut events, unreadable) = self.offloader.fold(stretch.indices, events, select).await?;
+        let mut position = stretch.end;
         if let Some((stored, error)) = unreadable {
             // The batch ends before the append that holds the unreadable event.
-            position = stored.append_start()?.previous().max(self.position);
+            position = stored.append_start()?.previous().max(start);
             events.retain(|(_, recorded)| recorded.position() <= position);
             self.failure = Some(error);
         }
-        self.position = position;
-        self.is_caught_up = position == *head;
-        if self.is_caught_up {
-            self.reader = None;
-        }
+        self.is_caught_up = position == self.head;
         Ok(Batch { events, position, is_caught_up: self.is_caught_up })
     }
 
@@ -101,9 +105,10 @@ impl<E: Send + 'static> Follower<E> {
     /// that the subscriber learns that it has caught up. Later reads wait for the log to grow.
     async fn next_head(&mut self) -> Result<Position> {
         let log = &*self.listener.hub.log;
+        let position = self.cursor.position();
         loop {
             let head = if self.is_caught_up {
-                self.listener.wait(self.position).await;
+                self.listener.wait(position).await;
                 log.seen().await?
             } else {
                 log.head().await?
@@ -111,14 +116,13 @@ impl<E: Send + 'static> Follower<E> {
             if log.closed.is_cancelled() {
                 return Err(Error::Closed);
             }
-            if self.is_caught_up && head <= self.position {
+            if self.is_caught_up && head <= position {
                 continue;
             }
-            if head < self.position {
+            if head < position {
                 return Err(Error::Invalid(format!(
-                    "the cursor {} is past the head, {head}: it belongs to another store, or this \
-                     one has been restored",
-                    self.position
+                    "the cursor {position} is past the head, {head}: it belongs to another store, or this \
+                     one has been restored"
                 )));
             }
             return Ok(head);
@@ -158,13 +162,13 @@ impl<E: Send + 'static> Subscription<E> {
 
     fn start(&self) -> BoxStream<'static, Result<Batch<E>>> {
         let selection = self.selection.clone().checked(&self.hub.log.types);
-        let follower = selection.map(|selection| Follower::new(&self.hub, selection, self.after));
-        let next = |follower: Result<Follower<E>>| async move {
-            let mut follower = follower?;
-            let batch = follower.next().await?;
-            Ok(Some((batch, Ok(follower))))
+        let reader = selection.map(|selection| BatchReader::new(&self.hub, selection, self.after));
+        let next = |reader: Result<BatchReader<E>>| async move {
+            let mut reader = reader?;
+            let batch = reader.next().await?;
+            Ok(Some((batch, Ok(reader))))
         };
-        stream::try_unfold(follower, next).boxed()
+        stream::try_unfold(reader, next).boxed()
     }
 }
 

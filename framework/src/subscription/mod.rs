@@ -4,7 +4,6 @@ mod backoff;
 mod catch_up;
 mod group;
 mod handler;
-mod hub;
 mod reaction;
 mod timer;
 
@@ -15,11 +14,14 @@ pub use self::group::{Consumer, Delivery, Group};
 pub use self::handler::Handler;
 pub use self::timer::Timer;
 
-pub use self::group::{GroupControl, GroupStatus, Parked};
+pub use self::group::{GroupControl, GroupStatus, Parked, Retry};
 pub use self::handler::HandlerStatus;
 
-pub(crate) use self::group::RegisteredGroup;
-pub(crate) use self::handler::{is_in_handler_of, start_handler};
-pub(crate) use self::hub::Hub;
+pub(crate) use self::group::{
+    GroupContext, GroupWork, RegisteredGroup, check_job_entry, old_group_position, upgrade_groups,
+};
+pub(crate) use self::handler::{
+    HandlerWork, is_in_handler_of, old_handler_position, register_handler, upgrade_handlers,
+};
 pub(crate) use self::reaction::start_reaction;
 pub(crate) use self::timer::{start_timer, timer_group};

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::group::Settlement;
-use super::{Consumer, Delivery};
+use super::{Consumer, Delivery, RegisteredGroup};
 use crate::actor::{ChildSpec, Worker};
 use crate::decision::{Decider, DecisionHandle, IdempotencyKey};
 use crate::error::{Error, ExecuteError, guarded, guarded_async};
@@ -30,22 +30,22 @@ pub(super) struct Rule<E, D: Decider> {
 type Commands<E, D> = dyn Fn(&E, &Recorded) -> Vec<(u128, D)> + Send + Sync;
 
 pub(crate) fn start_reaction<E: Event, D: Decider<Error: Display>>(
-    consumer: Consumer<E>,
+    group: &RegisteredGroup<E>,
     decisions: DecisionHandle,
     react: impl Fn(&E, &Recorded) -> Option<D> + Send + Sync + 'static,
 ) -> ChildSpec {
     let commands = Box::new(move |event: &E, recorded: &Recorded| {
         react(event, recorded).map(|command| (0, command)).into_iter().collect()
     });
-    Rule { commands, report: |refusal: D::Error| Some(refusal.to_string()) }
-        .start(consumer, decisions)
+    Rule { commands, report: |refusal: D::Error| Some(refusal.to_string()) }.start(group, decisions)
 }
 
 impl<E: Event, D: Decider> Rule<E, D> {
-    pub fn start(self, consumer: Consumer<E>, decisions: DecisionHandle) -> ChildSpec {
-        let name = super::RegisteredGroup::name(&consumer).to_owned();
-        let title = format!("reaction `{name}`");
-        let reaction = Arc::new(Reaction { name, decisions, rule: self });
+    pub fn start(self, group: &RegisteredGroup<E>, decisions: DecisionHandle) -> ChildSpec {
+        let title = format!("reaction `{}`", group.registration.name);
+        let consumer = group.consumer.clone();
+        let id = group.registration.id.first_name.clone();
+        let reaction = Arc::new(Reaction { id, decisions, rule: self });
         ChildSpec::worker(title, move || ReactionActor {
             consumer: consumer.clone(),
             reaction: reaction.clone(),
@@ -55,7 +55,8 @@ impl<E: Event, D: Decider> Rule<E, D> {
 }
 
 struct Reaction<E, D: Decider> {
-    name: String,
+    /// Its permanent id, so that its keys outlast a new name.
+    id: String,
     decisions: DecisionHandle,
     rule: Rule<E, D>,
 }
@@ -107,7 +108,7 @@ impl<E: Event, D: Decider> Reaction<E, D> {
         let user = cause.user().map(Into::into);
         let origin = Origin { user, correlation: Some(correlation), causation: Some(id) };
         for (number, command) in guarded(|| Ok((self.rule.commands)(event, cause)))? {
-            let key = IdempotencyKey::of_reaction(&self.name, cause.id(), number);
+            let key = IdempotencyKey::of_reaction(&self.id, cause.id(), number);
             match self.decisions.execute(command, origin.clone(), Some(key)).await {
                 Ok(_) => {}
                 Err(ExecuteError::Refused(reason)) => {

@@ -5,8 +5,9 @@ use std::marker::PhantomData;
 
 use jiff::Timestamp;
 
+use super::group::Schedule;
 use super::reaction::Rule;
-use super::{Consumer, Group};
+use super::{Group, RegisteredGroup};
 use crate::actor::ChildSpec;
 use crate::decision::{
     Context, Decider, DecisionHandle, Evolve, Missing, Model, Models, Query, State,
@@ -91,12 +92,12 @@ impl<T: Timer> Decider for GoOff<T> {
 
 pub(crate) fn timer_group<T: Timer>() -> Group<T::Event> {
     let mut group = Group::new(T::NAME);
-    group.due = Some(T::due as _);
+    group.schedule = Some(Schedule { due: T::due, timer: std::any::type_name::<T>() });
     group
 }
 
 pub(crate) fn start_timer<T: Timer>(
-    consumer: Consumer<T::Event>,
+    group: &RegisteredGroup<T::Event>,
     decisions: DecisionHandle,
 ) -> ChildSpec {
     let commands = |event: &T::Event, recorded: &Recorded| {
@@ -112,5 +113,5 @@ pub(crate) fn start_timer<T: Timer>(
         commands: Box::new(commands),
         report: |refusal| refusal.map(|refusal| refusal.to_string()),
     };
-    rule.start(consumer, decisions)
+    rule.start(group, decisions)
 }

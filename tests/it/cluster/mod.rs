@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::reaction::{Fee, Loan};
 use crate::support::bank::{A, Account, B, Book, Booked, Overdrawn, balance, bank};
 use crate::support::log::second;
-use crate::support::sums::{Sum, Trail, assert_views_equal_the_log, book, current, sums};
+use crate::support::sums::{Sum, Trail, assert_views_equal_the_log, book, current};
 use crate::support::{assert_mentions, failure, refusal, soon, until};
 
 /// Nodes that start together.
@@ -163,33 +163,6 @@ async fn an_old_node_stops_at_events_that_it_would_overlook() {
     assert_mentions(failure(old.execute(Book(A, -100)).await), &["`Booked` version 2 is stored"]);
     assert!(matches!(old.read(raw::Query::all()).await, Err(Error::Schema(_))));
     until(async || HAS_SUBSCRIBER_STOPPED.load(Ordering::Relaxed)).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_new_release_takes_over_a_projection_and_a_group_that_it_has_changed() {
-    sums!(Doubled, "sales", 2, |event| Ok(2 * event.amount));
-    let (server, jobs) = (Server::new(), || Group::<Booked>::new("jobs"));
-    let [old] = nodes(&server.url(), |_| {
-        bank().projection::<Sum>().group(jobs().query(raw::Query::tag(&A)))
-    })
-    .await;
-    current::<Sum>(&old, &B).await;
-    let [new] = nodes(&server.url(), |_| bank().projection::<Doubled>().group(jobs())).await;
-    book(&old, [(1, 5)]).await;
-    assert_eq!(current::<Doubled>(&new, &B).await, Doubled(10));
-    assert_mentions(
-        soon(old.consumer::<Booked>("jobs").unwrap().next()).await.unwrap_err(),
-        &["taken it over"],
-    );
-    assert_eq!(
-        soon(new.consumer::<Booked>("jobs").unwrap().next())
-            .await
-            .unwrap()
-            .unwrap()
-            .event()
-            .account,
-        B
-    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -138,8 +138,8 @@ async fn an_event_that_cannot_be_decoded_is_named_by_every_reader() {
     app.shutdown().await.unwrap();
     IS_STRICT.store(true, Ordering::Relaxed);
 
-    let app =
-        place.open(App::builder().projection::<Total>().group(Group::<Counted>::new("jobs"))).await;
+    let builder = App::builder().projection::<Total>().group(Group::<Counted>::new("jobs"));
+    let app = place.open(builder.start("jobs", Start::Beginning)).await;
     assert_eq!(stopped::<Total>(&app, &()).await.0, 2);
 
     let batches: Vec<_> =

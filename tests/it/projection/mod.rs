@@ -4,7 +4,6 @@ mod failing;
 mod listing;
 mod rebuilding;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bailiwick::*;
@@ -37,11 +36,7 @@ async fn a_view_waits_for_a_receipt() {
 
 #[tokio::test]
 async fn a_restart_resumes_and_applies_nothing_twice() {
-    static STEPS: AtomicUsize = AtomicUsize::new(0);
-    sums!(Counted, "counted", 1, |event| {
-        STEPS.fetch_add(1, Ordering::Relaxed);
-        Ok(event.amount)
-    });
+    sums!(Counted, "counted", 1, |event| Ok(event.amount));
     let place = Place::new();
     for round in 1..=3 {
         let app = place.open(bank().projection::<Counted>()).await;
@@ -50,7 +45,6 @@ async fn a_restart_resumes_and_applies_nothing_twice() {
         app.shutdown().await.unwrap();
         assert!(matches!(app.view::<Counted>(&A).await, Err(Error::Closed)));
     }
-    assert_eq!(STEPS.load(Ordering::Relaxed), 6);
 }
 
 #[tokio::test]

@@ -178,7 +178,7 @@ async fn a_group_holds_few_large_events_and_still_hands_out_all() {
 
     CENSUS[2].decoded.store(0, Relaxed);
     let group = Group::<Scanned>::new("scans").ordered_by::<Account>();
-    let app = place.open(App::builder().group(group)).await;
+    let app = place.open(App::builder().group(group).start("scans", Start::Beginning)).await;
     // With no consumer, the group decodes each event once as it fills its window.
     until(async || CENSUS[2].decoded.load(Relaxed) >= EVENTS as usize).await;
     let consumer = app.consumer::<Scanned>("scans").unwrap();

@@ -167,7 +167,9 @@ async fn a_slow_upcaster_is_audited_backfilled_read_and_followed_off_the_runtime
 #[tokio::test]
 async fn a_group_runs_a_slow_upcaster_off_the_runtime() {
     let place = with_old_events().await;
-    let app = place.open(slow_upcaster().group(Group::<Booked>::new("jobs"))).await;
+    let app = place
+        .open(slow_upcaster().group(Group::<Booked>::new("jobs")).start("jobs", Start::Beginning))
+        .await;
     let consumer = app.consumer::<Booked>("jobs").unwrap();
     for _ in 0..EVENTS {
         soon(consumer.next()).await.unwrap().unwrap().ack();

@@ -18,24 +18,30 @@ use super::destination::Destination;
 use super::frames::{BackupEncoder, BackupFrame};
 use crate::decision::is_key_used_by;
 use crate::error::{Error, Result, joined};
-use crate::evolution::CatalogueEntry;
+use crate::evolution::{CatalogueEntry, audits_prefix};
+use crate::follow::{FollowerId, FollowerKind, FollowerState};
 use crate::log::Log;
 use crate::ops::Inspector;
-use crate::projection::manifest_for_backup;
+use crate::projection::Manifest;
+use crate::raw::record::{from_bytes, to_bytes};
 use crate::raw::{Position, Query, Span};
 use crate::store::{self, Range, Reader, Space, StateKey};
 
 /// What a backup at `head` keeps of a value of the keyed state, if anything.
-fn value_for_backup(key: &StateKey, value: Bytes, head: Position) -> Result<Option<Bytes>> {
-    let space = key.0[0];
-    if space == Space::Projection as u8 {
-        return manifest_for_backup(&value);
+pub(crate) fn value_for_backup(
+    key: &StateKey,
+    value: Bytes,
+    head: Position,
+) -> Result<Option<Bytes>> {
+    if Space::Follower.holds(key) && FollowerId::of_key(key)?.kind == FollowerKind::Projection {
+        let FollowerState::<Manifest> { roster, work } = from_bytes(&value)?;
+        return Ok(Some(to_bytes(&FollowerState { roster, work: work.for_backup() })));
     }
-    let is_kept = if space == Space::Catalogue as u8 {
+    let is_kept = if Space::Catalogue.holds(key) {
         // The first witness is the first event of its type.
         let entry = CatalogueEntry::from_bytes(&value)?;
         entry.witnesses.first().is_none_or(|first| first.position <= head)
-    } else if space == Space::Idempotency as u8 {
+    } else if Space::Idempotency.holds(key) {
         is_key_used_by(&value, head)?
     } else {
         true
@@ -62,7 +68,8 @@ async fn next_events_frame(mut reader: Reader) -> Result<Option<(BackupFrame, Re
 async fn frames(log: Arc<Log>) -> Result<(Position, BoxStream<'static, Result<BackupFrame>>)> {
     log.refuse_if_importing().await?;
     // Cursors are read before the head, so that none of them is past it.
-    let cursors = log.store.dump(Range::spaces(Space::Handler, Space::Projection)).await?;
+    let cursors = log.store.dump(Range::spaces(Space::Follower, Space::Removal)).await?;
+    let audits = log.store.range(Range::prefix(audits_prefix())).await?;
     let head = log.head().await?;
     // Shapes and idempotency keys are read after the head, so that every event up to it has its
     // own.
@@ -71,7 +78,10 @@ async fn frames(log: Arc<Log>) -> Result<(Position, BoxStream<'static, Result<Ba
 
     let identity = log.store.range(Range::prefix(Space::Identity.key())).await?;
 
-    let start = stream::iter([Ok(BackupFrame::Start(head)), Ok(BackupFrame::State(identity))]);
+    let start = stream::iter([
+        Ok(BackupFrame::Start(head)),
+        Ok(BackupFrame::State([audits, identity].concat())),
+    ]);
     let state = cursors.chain(shapes_and_keys).map(move |entries| state_frame(entries?, head));
     let reader = log.reader(&Query::all(), Span::up_to(head));
     let events = stream::try_unfold(reader, next_events_frame);

@@ -5,6 +5,7 @@ use std::path::Path;
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+pub(crate) use super::export::value_for_backup;
 use super::frames::BackupFrame;
 use super::import::read_from;
 use super::verify::ContentCheck;

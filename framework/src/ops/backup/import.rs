@@ -16,10 +16,11 @@ use tokio::task::spawn_blocking;
 use super::QUEUED_FRAMES;
 use super::frames::{BackupDecoder, BackupFrame, malformed};
 use crate::error::{Error, Result, joined};
+use crate::evolution::audits_prefix;
 use crate::ops::verify::Continuity;
 use crate::raw::record::to_bytes;
 use crate::raw::{Position, Stored};
-use crate::store::{self, Commit, Durable, Opening, Space, StateBatch, StateKey, Store};
+use crate::store::{self, Commit, Durable, Opening, Range, Space, StateBatch, StateKey, Store};
 
 /// A key this long cannot come from a store, and is refused before a store has to cope with it.
 const KEY_BYTES_LIMIT: usize = 2048;
@@ -91,9 +92,13 @@ fn belongs_in_backup(key: &StateKey, value: &[u8]) -> bool {
     if *key == Space::Identity.key() {
         return store::check_identity(value).is_ok();
     }
-    let spaces = Space::Catalogue as u8..=Space::Projection as u8;
-    let is_in_spaces = key.0.first().is_some_and(|space| spaces.contains(space));
-    is_in_spaces && key.0.len() < KEY_BYTES_LIMIT
+    let ranges = [
+        Range::spaces(Space::Catalogue, Space::OldProjection),
+        Range::prefix(audits_prefix()),
+        Range::spaces(Space::Follower, Space::Removal),
+    ];
+    let is_in_ranges = ranges.iter().any(|range| (&range.from..&range.to).contains(&key));
+    is_in_ranges && key.0.len() < KEY_BYTES_LIMIT
 }
 
 /// Fills a store that has no events, or is not there yet, from a backup, and returns its head.
@@ -188,7 +193,7 @@ async fn begin(store: &dyn Store, backup: BackupIdentity) -> Result<Position> {
 /// Sets the marker or, with `None`, removes it.
 async fn write_marker(store: &dyn Store, marker: Option<Bytes>) -> Result<()> {
     let writes = vec![(Space::Importing.key(), marker)];
-    store.write(StateBatch { writes, ..StateBatch::default() }).await?;
+    store.write(StateBatch::of(writes)).await?;
     Ok(())
 }
 
@@ -205,7 +210,7 @@ async fn copy_frames(
         match frame {
             BackupFrame::State(entries) => {
                 let writes = entries.into_iter().map(|(key, value)| (key, Some(value))).collect();
-                store.write(StateBatch { writes, ..StateBatch::default() }).await?;
+                store.write(StateBatch::of(writes)).await?;
             }
             BackupFrame::Events(mut records) => {
                 check_last_stored(store, &records, head).await?;

@@ -60,7 +60,7 @@ impl Retimer {
             BackupFrame::Start(head) => self.head = *head,
             BackupFrame::State(entries) => {
                 for (key, value) in entries {
-                    if key.0[0] == Space::Idempotency as u8 {
+                    if Space::Idempotency.holds(key) {
                         *value = retime_key(value, |end| self.time_of(end))?;
                     }
                 }

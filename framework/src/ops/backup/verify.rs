@@ -15,12 +15,15 @@ use super::import::read;
 use crate::decision::is_key_used_by;
 use crate::error::{Error, Result, joined};
 use crate::evolution::{Catalogue, CatalogueEntry};
+use crate::follow::{FollowerId, FollowerKind, FollowerState};
 use crate::ops::verify::{check_cursor, check_record};
-use crate::projection::ProjectionStatus;
+use crate::projection::{Manifest, old_projection_position};
+use crate::raw::Position;
 use crate::raw::record::from_bytes;
-use crate::raw::{EventId, Position};
 use crate::store::{self, Space, StateKey, document_name};
-use crate::subscription::{GroupStatus, HandlerStatus, Parked};
+use crate::subscription::{
+    GroupWork, HandlerWork, check_job_entry, old_group_position, old_handler_position,
+};
 
 /// Checks a backup without importing it, and returns its head. `progress` gets the position
 /// reached, and that head. The file may be a pipe.
@@ -93,26 +96,32 @@ pub(crate) fn read_state(
     value: &[u8],
     head: Position,
 ) -> Result<Option<CatalogueEntry>> {
-    let is_in = |space: Space| key.0.first() == Some(&(space as u8));
+    let is_in = |space: Space| space.holds(key);
     if is_in(Space::Catalogue) {
         return CatalogueEntry::from_bytes(value).map(Some);
     } else if is_in(Space::Idempotency) {
         if !is_key_used_by(value, head)? {
             return Err(Error::Damaged(format!("an idempotency key is past the head, {head}")));
         }
-    } else if is_in(Space::Handler) {
-        let handler = HandlerStatus::decode(document_name(key)?, value, head)?;
-        check_cursor(&handler.name, handler.position, head)?;
-    } else if is_in(Space::Group) {
-        let group = GroupStatus::decode(document_name(key)?, value, head)?;
-        check_cursor(&group.name, group.position, head)?;
-    } else if is_in(Space::Projection) {
-        let projection = ProjectionStatus::decode(document_name(key)?, value, head)?;
-        check_cursor(&projection.name, projection.position, head)?;
-    } else if is_in(Space::Parked) {
-        from_bytes::<Parked>(value)?;
-    } else if is_in(Space::Deferred) {
-        from_bytes::<(jiff::Timestamp, EventId)>(value)?;
+    } else if is_in(Space::Follower) {
+        let roster = match FollowerId::of_key(key)?.kind {
+            FollowerKind::Projection => from_bytes::<FollowerState<Manifest>>(value)?.roster,
+            FollowerKind::Handler => from_bytes::<FollowerState<HandlerWork>>(value)?.roster,
+            FollowerKind::Group => from_bytes::<FollowerState<GroupWork>>(value)?.roster,
+        };
+        check_cursor(&roster.name, roster.furthest_scanned(), head)?;
+    } else if is_in(Space::Alias) {
+        from_bytes::<&str>(value)?;
+    } else if is_in(Space::Job) {
+        check_job_entry(key, value)?;
+    } else if is_in(Space::OldHandler) {
+        check_cursor(&document_name(key)?, old_handler_position(value)?, head)?;
+    } else if is_in(Space::OldProjection) {
+        check_cursor(&document_name(key)?, old_projection_position(value)?, head)?;
+    } else if is_in(Space::OldGroup) {
+        check_cursor(&document_name(key)?, old_group_position(key, value)?, head)?;
+    } else if is_in(Space::OldParked) || is_in(Space::OldDeferred) {
+        old_group_position(key, value)?;
     } else if is_in(Space::Identity) {
         store::check_identity(value)?;
     }

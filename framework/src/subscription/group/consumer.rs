@@ -1,84 +1,52 @@
 //! Where a node's consumers meet its group actor.
 
-use std::any::Any;
-use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::actor::ChangeSignal;
+use super::deliveries::{Claimed, Deliveries, Settlement, SplitMark};
 use crate::error::{Error, Result};
 use crate::log::{CauseSpans, Log};
-use crate::raw::{EventId, Recorded};
-
-/// How a try ended.
-#[derive(Debug, Clone)]
-pub(in crate::subscription) enum Settlement {
-    Done,
-    Failed(String),
-    /// Trying again would not help, and later events need not wait.
-    Refused(String),
-    /// It was never handed out.
-    Returned,
-}
-
-pub(super) struct Claimed<E> {
-    pub event: E,
-    pub recorded: Recorded,
-    /// The size of its record.
-    pub bytes: usize,
-    pub attempt: u32,
-    pub since: Instant,
-}
-
-pub(super) struct Deliveries<E> {
-    pub ready: VecDeque<Claimed<E>>,
-    /// What consumers have, and since when. The time also tells one try from the next.
-    pub out: HashMap<EventId, Instant>,
-    /// Kept until the actor has stored them.
-    pub settled: Vec<(EventId, Settlement)>,
-    pub waiting: usize,
-    pub failure: Option<Error>,
-}
-
-impl<E> Deliveries<E> {
-    pub fn ready_bytes(&self) -> usize {
-        self.ready.iter().map(|claimed| claimed.bytes).sum()
-    }
-}
+use crate::raw::Recorded;
 
 pub(super) struct Dispatcher<E> {
-    pub log: Arc<Log>,
-    pub name: String,
+    log: Arc<Log>,
+    name: String,
     causes: Arc<CauseSpans>,
     pub deliveries: Mutex<Deliveries<E>>,
-    pub for_consumers: Notify,
+    for_consumers: Notify,
     pub for_actor: Notify,
-    pub changed_signal: ChangeSignal,
 }
 
 impl<E> Dispatcher<E> {
     pub fn new(log: Arc<Log>, name: String, causes: Arc<CauseSpans>) -> Self {
-        let deliveries = Deliveries {
-            ready: VecDeque::new(),
-            out: HashMap::default(),
-            settled: Vec::new(),
-            waiting: 0,
-            failure: None,
-        };
         Self {
             log,
             name,
             causes,
-            deliveries: Mutex::new(deliveries),
+            deliveries: Mutex::new(Deliveries::new()),
             for_consumers: Notify::new(),
             for_actor: Notify::new(),
-            changed_signal: ChangeSignal::default(),
         }
+    }
+
+    /// Notes that the first settlements have been stored, and these claims with them.
+    pub fn stored(&self, settlements: usize, claimed: Vec<Claimed<E>>) {
+        let mut deliveries = self.deliveries.lock();
+        deliveries.settled.drain(..settlements);
+        deliveries.ready.extend(claimed);
+        deliveries.failure = None;
+        if !deliveries.ready.is_empty() {
+            self.for_consumers.notify_waiters();
+        }
+    }
+
+    /// Tells a consumer why the group cannot go on.
+    pub fn report(&self, error: Error) {
+        self.deliveries.lock().failure = Some(error);
+        self.for_consumers.notify_waiters();
     }
 
     /// A job is a trace of its own, linked to the decision that caused it.
@@ -87,24 +55,6 @@ impl<E> Dispatcher<E> {
         let span = tracing::info_span!(parent: None, "job", group = self.name, position, attempt);
         self.causes.link(&span, event);
         span
-    }
-}
-
-/// A group whose event type is known only at run time.
-pub(crate) trait RegisteredGroup: Any + Send + Sync {
-    fn name(&self) -> &str;
-
-    /// Makes the actor look at its window.
-    fn signal_change(&self);
-}
-
-impl<E: Send + 'static> RegisteredGroup for Consumer<E> {
-    fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    fn signal_change(&self) {
-        self.0.changed_signal.set();
     }
 }
 
@@ -125,18 +75,18 @@ impl<E> Consumer<E> {
             let filled = dispatcher.for_consumers.notified();
             {
                 let mut deliveries = dispatcher.deliveries.lock();
-                if let Some(Claimed { event, recorded, attempt, .. }) =
-                    deliveries.ready.pop_front_if(|_| dispatcher.log.node.holds_lease())
+                if dispatcher.log.node.holds_lease()
+                    && let Some((claimed, number)) = deliveries.hand_out()
                 {
-                    let since = Instant::now();
-                    deliveries.out.insert(recorded.id(), since);
+                    let Claimed { event, recorded, attempt, split, .. } = claimed;
                     drop(deliveries);
                     return Ok(Some(Delivery {
                         span: dispatcher.job_span(&recorded, attempt),
                         event,
                         recorded,
                         attempt,
-                        since,
+                        number,
+                        split,
                         dispatcher: Some(dispatcher.clone()),
                     }));
                 }
@@ -168,7 +118,9 @@ pub struct Delivery<E> {
     event: E,
     recorded: Recorded,
     attempt: u32,
-    since: Instant,
+    /// Tells this try from the others on this node.
+    number: u64,
+    pub(in crate::subscription) split: SplitMark,
     span: tracing::Span,
     dispatcher: Option<Arc<Dispatcher<E>>>,
 }
@@ -196,7 +148,7 @@ impl<E> Delivery<E> {
     }
 
     /// The event is done. This is stored a moment later, so after a crash it can still come again.
-    /// Past the ack time-out it has no effect.
+    /// It also counts past the ack time-out, even if the event has been parked by then.
     pub fn ack(mut self) {
         self.settle(Settlement::Done);
     }
@@ -207,13 +159,9 @@ impl<E> Delivery<E> {
     }
 
     pub(in crate::subscription) fn settle(&mut self, settlement: Settlement) {
-        let (Some(dispatcher), id) = (self.dispatcher.take(), self.recorded.id()) else { return };
-        let mut deliveries = dispatcher.deliveries.lock();
-        if deliveries.out.get(&id) == Some(&self.since) {
-            deliveries.out.remove(&id);
-            deliveries.settled.push((id, settlement));
-            dispatcher.for_actor.notify_one();
-        }
+        let Some(dispatcher) = self.dispatcher.take() else { return };
+        dispatcher.deliveries.lock().settle(self.recorded.id(), self.number, settlement);
+        dispatcher.for_actor.notify_one();
     }
 }
 

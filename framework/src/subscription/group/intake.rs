@@ -1,286 +1,176 @@
-//! Filling a group's window: from the log, from a key's rest, and with what was put aside.
+//! How jobs come about: listing them from the log, reading stored ones again, and admitting them.
+//!
+//! A job is listed by each release that selects it, and admitted when the cursor has passed it. So
+//! nothing is handed out that a live release has not looked at, and no job is listed again once it is
+//! done.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use jiff::Timestamp;
 
-use super::window::{self, DEPTH, Window};
-use super::{Due, Group, Parked};
-use crate::actor::{Offloader, break_on_error};
-use crate::clock::Clock;
-use crate::error::{Error, Result, guarded};
-use crate::event::{Event, Types};
+use super::Group;
+use super::job::Outline;
+use super::jobs::Jobs;
+use super::layout::InheritedBacklog;
+use super::reading::{JobReader, MEMORY_BYTES, order_key};
+use crate::error::{Error, Result};
+use crate::event::Event;
+use crate::follow::{Cursor, Release};
 use crate::log::Log;
-use crate::raw::record::{from_bytes, to_bytes};
-use crate::raw::{EventId, Position, Query, Recorded, Span, Stored, Tag, Tags};
-use crate::store::{Range, Space, StateBatch, StateKey};
+use crate::raw::{Position, Span};
 
-/// A group keeps decoded events of this many stored bytes ready for its consumers, and as many again
-/// for later. It reads any others from the log a second time.
-pub(super) const MEMORY_BYTES: usize = 8 << 20;
+/// How many jobs one round reviews or admits from the store, or lists although they will not fit the
+/// window. More take fewer commits, but delay the round's deliveries.
+const JOBS_PER_ROUND: usize = 1024;
 
-/// One of the group's events.
-pub(super) struct GroupEvent<E> {
-    pub event: E,
-    pub recorded: Recorded,
-    /// The size of its record.
-    pub bytes: usize,
-    /// The tags that order it.
-    keys: Tags,
-    /// When it is due. Only a timer's group asks, and only as it first reads the event.
-    due: Option<Timestamp>,
+/// The end of a review.
+const REVIEWED: Position = Position::MAX;
+
+pub(super) struct Intake<E> {
+    log: Arc<Log>,
+    group: Arc<Group<E>>,
+    release: Release,
+    cursor: Cursor,
+    pub reader: JobReader<E>,
 }
 
-/// Events that were decoded on their way into the window, and have not been handed out.
-pub(super) struct DecodedEvents<E> {
-    events: HashMap<EventId, GroupEvent<E>>,
-    bytes: usize,
-}
-
-impl<E> DecodedEvents<E> {
-    pub fn new() -> Self {
-        Self { events: HashMap::default(), bytes: 0 }
+impl<E: Event> Intake<E> {
+    pub fn new(log: Arc<Log>, group: Arc<Group<E>>, release: Release) -> Self {
+        let reader = JobReader::new(log.clone(), group.clone());
+        Self { log, group, release, cursor: Cursor::at(Position::ZERO), reader }
     }
 
-    fn keep_if_room(&mut self, event: GroupEvent<E>) {
-        if self.bytes < MEMORY_BYTES {
-            self.bytes += event.bytes;
-            self.events.insert(event.recorded.id(), event);
+    pub fn has_reviewed(&self, jobs: &Jobs) -> bool {
+        jobs.work().reviews.get(&self.release) == Some(&REVIEWED)
+    }
+
+    /// Reads the next stored jobs again, so that their keys and due times are this release's. Each
+    /// release does that once whenever one has come or gone.
+    pub async fn review(&mut self, jobs: &mut Jobs, head: Position) -> Result<()> {
+        let state = &mut jobs.document.value;
+        let is_mixed = state.roster.is_mixed();
+        if !state.roster.releases().eq(state.work.reviews.keys().copied()) {
+            if !state.work.reviews.is_empty() || state.work.counts.jobs > 0 {
+                state.work.mixed_until = state.work.mixed_until.max(head);
+            }
+            state.work.reviews = state.roster.releases().map(|it| (it, Position::ZERO)).collect();
+        }
+        if self.has_reviewed(jobs) {
+            return Ok(());
+        }
+        let after = jobs.work().reviews.get(&self.release).copied().unwrap_or_default();
+        let last = if jobs.work().counts.jobs == 0 { after } else { jobs.work().last_listed };
+        let span = Span { after, until: last };
+        let (positions, mut reached) = jobs.fetch_span(span, last, JOBS_PER_ROUND).await?;
+        let readings = self.reader.read_at(&positions, MEMORY_BYTES).await?;
+        if readings.len() < positions.len() {
+            reached = positions[readings.len()].previous();
+        }
+        for (position, reading) in readings {
+            // A job that cannot be read fails when it is to be delivered.
+            let Ok(reading) = reading else { continue };
+            self.review_job(jobs, position, &reading.outline, is_mixed);
+        }
+        let reviewed = if reached >= last { REVIEWED } else { reached };
+        jobs.work_mut().reviews.insert(self.release, reviewed);
+        Ok(())
+    }
+
+    fn review_job(&self, jobs: &mut Jobs, position: Position, outline: &Outline, is_mixed: bool) {
+        let lost_keys = jobs.edit(position, |job| {
+            job.reread(outline, self.release, is_mixed);
+            let former = outline.selects_any().then(|| job.rekey(&outline.keys, is_mixed));
+            former.filter(|former| *former != job.keys)
+        });
+        let Some(former) = lost_keys.flatten() else { return };
+        jobs.links.leave(position, &former);
+        let work = jobs.work_mut();
+        if work.admitted > Position::ZERO {
+            // Admitting all jobs again links them in log order, by their new keys.
+            work.epoch += 1;
+            work.admitted = Position::ZERO;
         }
     }
 
-    /// Drops the events that have left the window, and counts the others again.
-    pub fn trim(&mut self, window: &Window) {
-        self.events.retain(|id, _| window.items.contains_key(id));
-        self.bytes = self.events.values().map(|event| event.bytes).sum();
+    /// Whether this release should list more jobs, if the log has any.
+    pub fn wants_more(&self, jobs: &Jobs, is_starving: bool) -> bool {
+        let roster = &jobs.document.value.roster;
+        let scanned = roster.scanned(self.release);
+        // Jobs that only wait behind their keys are left in the log, unless others may lie beyond.
+        let has_enough = jobs.work().counts.waiting_jobs >= self.group.window as u64;
+        let has_use = jobs.room() > 0 && (is_starving || !has_enough);
+        scanned < roster.furthest_scanned() || (has_use && scanned == roster.cursor())
     }
-}
 
-pub(super) struct Intake<E> {
-    pub log: Arc<Log>,
-    /// Its query has been checked.
-    pub group: Arc<Group<E>>,
-    /// Stands for what this code makes of stored events.
-    pub fingerprint: u128,
-    pub clock: Clock,
-    pub decoded: DecodedEvents<E>,
-    pub offloader: Offloader,
-    /// Whether its last read stopped short of the head.
-    pub is_behind: bool,
-}
+    /// Lists the next jobs from the log. At a record that cannot be read it stops, and returns why.
+    pub async fn read_on(&mut self, jobs: &mut Jobs, head: Position) -> Result<Option<Error>> {
+        let roster = &jobs.document.value.roster;
+        let is_mixed = roster.is_mixed();
+        self.cursor.seek(roster.scanned(self.release));
+        if self.cursor.position() >= head {
+            return Ok(None);
+        }
+        let fills_window = self.group.order.is_none() && self.group.schedule.is_none() && !is_mixed;
+        let count = if fills_window { jobs.room().max(1) } else { JOBS_PER_ROUND };
+        let stretch = self.cursor.next_records(&self.log, &self.group.query, head, count).await?;
+        jobs.fetch(stretch.records().iter().map(|stored| stored.position)).await?;
 
-impl<E: Event> Group<E> {
-    /// Adds the group's events of a record that match `query` to `events`.
-    fn decode(
+        let backlog = jobs.work().backlog.as_ref().and_then(|backlog| self.backlog_filter(backlog));
+        let mut scanned = stretch.end;
+        let mut failure = None;
+        for (position, reading) in self.reader.read(stretch.records().to_vec()).await? {
+            let reading = match reading {
+                Ok(reading) => reading,
+                Err(error) => {
+                    scanned = position.previous();
+                    failure = Some(error);
+                    break;
+                }
+            };
+            let outline = &reading.outline;
+            if outline.selects_any() && backlog.as_ref().is_none_or(|owes| owes(position, outline))
+            {
+                jobs.list(position, |job| {
+                    job.reread(outline, self.release, is_mixed);
+                    job.rekey(&outline.keys, true);
+                });
+                self.reader.keep_if_room(position, reading);
+            }
+        }
+        let state = &mut jobs.document.value;
+        state.roster.set_scanned(self.release, scanned);
+        state.work.backlog.take_if(|backlog| backlog.until <= state.roster.cursor());
+        if is_mixed {
+            state.work.mixed_until = state.work.mixed_until.max(head);
+        }
+        Ok(failure)
+    }
+
+    /// Tells the events that are still owed from those that format 1 had done. `None` if the group
+    /// is now ordered by another tag, so that they cannot be told apart.
+    fn backlog_filter(
         &self,
-        types: &Types,
-        query: &Query,
-        due: Option<Due<E>>,
-        stored: &Stored,
-        events: &mut Vec<GroupEvent<E>>,
-    ) -> Result<()> {
-        types.visit(stored, |part| {
-            if !part.matches(query) {
-                return Ok(());
-            }
-            let mut tags = Vec::new();
-            self.order.inspect(|_| part.for_each_tag(|tag| tags.push(Tag::from_stored(tag))));
-            let mut keys: Tags = tags.into_iter().collect::<Result<_>>()?;
-            keys.retain(|tag| Some(tag.key()) == self.order);
-            let recorded = part.recorded()?;
-            if let Some(event) = part.decode()? {
-                let due = due.and_then(|due| due(&event, &recorded));
-                events.push(GroupEvent { event, recorded, bytes: stored.bytes.len(), keys, due });
-            }
-            Ok(())
+        backlog: &InheritedBacklog,
+    ) -> Option<impl Fn(Position, &Outline) -> bool + use<E>> {
+        let until = backlog.until;
+        let keys = backlog.keys.iter().map(|(tag, first)| (order_key(tag.as_bytes()), *first));
+        let firsts: HashMap<_, _> = keys.collect();
+        let is_same_order = backlog.keys.iter().all(|(tag, _)| Some(tag.key()) == self.group.order);
+        is_same_order.then_some(move |position: Position, outline: &Outline| {
+            let is_owed = |key| firsts.get(key).is_some_and(|first| *first <= position);
+            position > until || outline.keys.iter().any(is_owed)
         })
     }
 }
 
-impl<E: Event> Intake<E> {
-    /// The group's events in these records, up to a record that cannot be read. With a key, only
-    /// those that have it.
-    async fn decode_until_failure(
-        &mut self,
-        records: Vec<Stored>,
-        key: Option<&Tag>,
-        due: Option<Due<E>>,
-    ) -> Result<(Vec<GroupEvent<E>>, Option<(Position, Error)>)> {
-        let types = self.log.types.clone();
-        let group = self.group.clone();
-        let narrowed = key.map(|key| group.query.clone().tagged(key.clone()));
-        let events = Vec::with_capacity(records.len());
-        let decode = move |events: &mut Vec<_>, stored: Stored| {
-            let first_part = events.len();
-            let query = narrowed.as_ref().unwrap_or(&group.query);
-            break_on_error(group.decode(&types, query, due, &stored, events)).map_break(|error| {
-                // A split event is taken whole or not at all.
-                events.truncate(first_part);
-                (stored.position, error)
-            })
-        };
-        self.offloader.fold(records, events, decode).await
+/// Admits the next jobs that the cursor has passed. `shelved_until` is the last listed position as
+/// of the last commit.
+pub(super) async fn admit(jobs: &mut Jobs, shelved_until: Position) -> Result<()> {
+    let span = Span { after: jobs.work().admitted, until: jobs.document.value.roster.cursor() };
+    let (positions, reached) = jobs.fetch_span(span, shelved_until, JOBS_PER_ROUND).await?;
+    jobs.work_mut().admitted = reached;
+    for position in positions {
+        jobs.restage(position);
     }
-
-    async fn decode(
-        &mut self,
-        records: Vec<Stored>,
-        key: Option<&Tag>,
-    ) -> Result<Vec<GroupEvent<E>>> {
-        let (events, failure) = self.decode_until_failure(records, key, None).await?;
-        failure.map_or(Ok(events), |(_, error)| Err(error))
-    }
-
-    async fn events_at(&mut self, position: Position) -> Result<Vec<GroupEvent<E>>> {
-        let stored = self.log.store.record(position).await?;
-        self.decode(vec![stored], None).await
-    }
-
-    /// An event of the window. `None` if the code no longer makes it of what is stored.
-    pub async fn take(&mut self, id: EventId) -> Result<Option<GroupEvent<E>>> {
-        if let Some(decoded) = self.decoded.events.remove(&id) {
-            return Ok(Some(decoded));
-        }
-        let events = self.events_at(id.position()).await?;
-        Ok(events.into_iter().find(|event| event.recorded.id() == id))
-    }
-
-    /// Takes one page from the log. At an event that cannot be read, the cursor stays before it.
-    pub async fn read_on(&mut self, window: &mut Window, batch: &mut StateBatch) -> Result<()> {
-        let mut room = window.room(self.group.window);
-        let head = self.log.seen().await?;
-        self.is_behind = window.cursor < head;
-        if room == 0 || !self.is_behind {
-            return Ok(());
-        }
-        let span = Span { after: window.cursor, until: head };
-        let wanted = if self.group.due.is_some() { usize::MAX } else { room.max(64) };
-        let (page, scanned) = self.log.page(&self.group.query, span, wanted).await?;
-        let mut page = page.into_iter();
-        while page.len() > 0 {
-            if room == 0 {
-                return Ok(());
-            }
-            // No more is decoded than is likely to fit.
-            let records = page.by_ref().take(room).collect();
-            let (events, failure) =
-                self.decode_until_failure(records, None, self.group.due).await?;
-            for event in events {
-                let id = event.recorded.id();
-                if room == 0 && id.position() > window.cursor {
-                    return Ok(());
-                }
-                window.cursor = id.position();
-                if self.group.due.is_some() {
-                    event.due.inspect(|due| self.defer(id, *due, window, batch));
-                    continue;
-                }
-                room = room.saturating_sub(window.admit(id, &event.keys));
-                if window.items.contains_key(&id) {
-                    self.decoded.keep_if_room(event);
-                }
-            }
-            if let Some((position, error)) = failure {
-                window.cursor = position.previous();
-                return Err(error);
-            }
-        }
-        window.cursor = scanned;
-        self.is_behind = scanned < head;
-        Ok(())
-    }
-
-    fn defer(&self, id: EventId, due: Timestamp, window: &mut Window, batch: &mut StateBatch) {
-        let key = window::with_id(window::deferred_prefix(&self.group.name, due), id);
-        batch.writes.push((key, Some(to_bytes(&(due, id)))));
-        window.deferred += 1;
-        window.next_due = Some(window.next_due.map_or(due, |next| next.min(due)));
-    }
-
-    /// Lists the next events of each key whose queue has run out.
-    pub async fn refill(&mut self, window: &mut Window) -> Result<()> {
-        let empty = window.lanes.iter().filter(|(_, lane)| lane.queue.is_empty());
-        for (key, mut rest) in empty.map(|(key, lane)| (key.clone(), lane.rest)).collect::<Vec<_>>()
-        {
-            let query = self.group.query.clone().tagged(key.clone());
-            let mut parts = Vec::new();
-            while let Some(from) = rest.filter(|_| parts.is_empty()) {
-                let (page, scanned) = self
-                    .log
-                    .page(&query, Span { after: from.previous(), until: window.cursor }, DEPTH)
-                    .await?;
-                parts = self.decode(page, Some(&key)).await?;
-                rest = (scanned < window.cursor).then(|| scanned.next());
-            }
-            window.lanes.remove(&key);
-            for mut event in parts {
-                window.refill(&key, event.recorded.id(), std::mem::take(&mut event.keys));
-                self.decoded.keep_if_room(event);
-            }
-            window.lanes.entry(key).and_modify(|lane| lane.rest = rest);
-        }
-        Ok(())
-    }
-
-    /// Brings back deferred events that are due, and parked ones that are being replayed.
-    pub async fn bring_back(&self, window: &mut Window, batch: &mut StateBatch) -> Result<()> {
-        let name = &self.group.name;
-        let room = window.room(self.group.window);
-        let now = guarded(|| Ok(self.clock.now()))?;
-        if let Some(from) = window.next_due.filter(|due| *due <= now && room > 0) {
-            let range = Range {
-                from: window::deferred_prefix(name, from),
-                limit: room + 1,
-                ..Range::prefix(Space::Deferred.key().part(name))
-            };
-            window.next_due = None;
-            for (index, (key, value)) in self.log.store.range(range).await?.into_iter().enumerate()
-            {
-                let (due, id): (Timestamp, EventId) = from_bytes(&value)?;
-                if due > now || index == room {
-                    window.next_due = Some(due);
-                    break;
-                }
-                window.admit(id, &Tags::new());
-                window.deferred = window.deferred.saturating_sub(1);
-                batch.writes.push((key, None));
-            }
-        }
-        // Those that hold keys are in the window already, and may be why it has no room.
-        let limit = room.max(usize::from(!window.lanes.is_empty()));
-        if let Some(from) = window.replaying.take_if(|_| limit > 0) {
-            let range = Range { limit, ..Range::prefix(window::parked_prefix(name)) };
-            for (key, value) in self
-                .log
-                .store
-                .range(Range { from: range.from.clone().max(StateKey(from)), ..range })
-                .await?
-            {
-                window.unpark(from_bytes::<Parked>(&value)?.id);
-                window.replaying = Some(key.clone().bytes([0]).0);
-                batch.writes.push((key, None));
-            }
-        }
-        Ok(())
-    }
-
-    /// Lists the open events again as this code reads them: an upcaster may now split one.
-    pub async fn relist(&mut self, window: &mut Window) -> Result<()> {
-        let before = std::mem::take(&mut window.items);
-        window.lanes.values_mut().for_each(|lane| lane.queue.clear());
-        for position in before.keys().map(|id| id.position()).collect::<BTreeSet<Position>>() {
-            for GroupEvent { recorded, keys, .. } in self.events_at(position).await? {
-                window.admit(recorded.id(), &keys);
-                if let (Some(old), Some(item)) =
-                    (before.get(&recorded.id()), window.items.get_mut(&recorded.id()))
-                {
-                    item.state = old.state;
-                    item.failures = old.failures;
-                }
-            }
-        }
-        Ok(())
-    }
+    jobs.update_links().await
 }

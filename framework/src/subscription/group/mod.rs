@@ -1,20 +1,39 @@
 //! Persistent groups: consumers that share events as jobs.
+//!
+//! | File | Does |
+//! |---|---|
+//! | `job`, `layout` | Say what a job is, and how jobs are stored |
+//! | `jobs`, `links` | Change jobs and commit them, and keep each key's jobs in order |
+//! | `reading`, `intake` | Run the release's code on records, and make jobs of them |
+//! | `claims`, `deliveries`, `consumer` | Hand events to this node's consumers, and record their tries |
+//! | `actor` | Does all of that in rounds |
+//! | `control` | Serves the operator |
 
 mod actor;
+mod claims;
 mod consumer;
 mod control;
+mod deliveries;
+mod format_1;
 mod intake;
-mod window;
+mod job;
+mod jobs;
+mod layout;
+mod links;
+mod reading;
+mod registration;
 
 use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub(crate) use self::consumer::RegisteredGroup;
-pub(super) use self::consumer::Settlement;
 pub use self::consumer::{Consumer, Delivery};
-pub use self::control::{GroupControl, GroupStatus, Parked};
+pub use self::control::{GroupControl, GroupStatus, Parked, Retry};
+pub(super) use self::deliveries::{Settlement, SplitMark};
+pub(crate) use self::format_1::{old_group_position, upgrade_groups};
+pub(crate) use self::layout::{GroupWork, check_job_entry};
+pub(crate) use self::registration::{GroupContext, RegisteredGroup};
 use super::backoff::Backoff;
 use crate::event::{Event, HasTag, Tag};
 use crate::raw::{Query, Recorded};
@@ -29,19 +48,24 @@ pub struct Group<E> {
     pub(crate) name: String,
     query: Query,
     order: Option<&'static str>,
-    from_now: bool,
+    pub(crate) from_now: bool,
     window: usize,
     attempts: u32,
     ack_timeout: Duration,
     backoff: Backoff,
-    /// Holds each event back until this time, or leaves it out.
-    pub(super) due: Option<Due<E>>,
+    pub(super) schedule: Option<Schedule<E>>,
 }
 
-type Due<E> = fn(&E, &Recorded) -> Option<Timestamp>;
+/// What makes a group a timer's.
+pub(super) struct Schedule<E> {
+    /// Holds each event back until this time, or leaves it out.
+    pub due: fn(&E, &Recorded) -> Option<Timestamp>,
+    /// The name of the timer's Rust type.
+    pub timer: &'static str,
+}
 
 impl<E: Event> Group<E> {
-    /// A group over every event of the set `E`, from the start of the log.
+    /// A group over every event of the set `E`.
     pub fn new(name: impl Into<String>) -> Self {
         Self {
             name: name.into(),
@@ -52,7 +76,7 @@ impl<E: Event> Group<E> {
             attempts: 10,
             ack_timeout: Duration::from_secs(30),
             backoff: Backoff { first: Duration::from_secs(1), longest: Duration::from_secs(300) },
-            due: None,
+            schedule: None,
         }
     }
 
@@ -72,12 +96,14 @@ impl<E: Event> Group<E> {
         Self { order: Some(T::KEY), ..self }
     }
 
-    /// When the group is first created, it leaves out the events that are already stored.
+    /// When the group is first created, it leaves out the events that are already stored. This is
+    /// short for [`Start::Now`](crate::Start::Now).
     pub fn from_now(self) -> Self {
         Self { from_now: true, ..self }
     }
 
-    /// How many events or, if ordered, keys may be unacknowledged at once. By default 1,024.
+    /// How many events may be under way at once, pauses between tries included. By default 1,024.
+    /// Events that wait behind their key do not count.
     pub fn window(self, window: usize) -> Self {
         Self { window, ..self }
     }
@@ -88,6 +114,9 @@ impl<E: Event> Group<E> {
     }
 
     /// How long a consumer may keep a delivery before the try counts as failed. By default 30 seconds.
+    ///
+    /// In an ordered group the consumer keeps the event and its keys instead, until it answers or
+    /// drops the delivery. The group's status reports it meanwhile.
     pub fn ack_timeout(self, ack_timeout: Duration) -> Self {
         Self { ack_timeout, ..self }
     }

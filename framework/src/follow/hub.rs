@@ -30,7 +30,7 @@ const BUSY_SCAN_EVENTS: u64 = 8;
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
 
 pub(crate) struct Hub {
-    pub(super) log: Arc<Log>,
+    pub log: Arc<Log>,
     listeners: Mutex<Listeners>,
     /// Wakes the hub when its first listener arrives. Without listeners it reads nothing.
     joined: Notify,
@@ -52,7 +52,7 @@ struct ListenerEntry {
 
 /// A subscriber's place in the hub. Create it before reading the log, so that no event falls
 /// between the read and the wait.
-pub(super) struct Listener {
+pub(crate) struct Listener {
     pub hub: Arc<Hub>,
     index: usize,
     matched: Arc<Notify>,
@@ -66,7 +66,7 @@ impl Hub {
         (hub, ChildSpec::worker("the subscription hub", make))
     }
 
-    pub(super) fn listen(self: &Arc<Self>, query: &Query) -> Listener {
+    pub fn listen(self: &Arc<Self>, query: &Query) -> Listener {
         let mut listeners = self.listeners.lock();
         let matched = Arc::new(Notify::new());
         if listeners.all.is_empty() {

@@ -1,0 +1,134 @@
+//! The followers of an app, while it is being opened.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use itertools::Itertools;
+
+use crate::actor::ChildSpec;
+use crate::decision::DecisionHandle;
+use crate::error::{Error, Result};
+use crate::event::{Event, EventSet};
+use crate::follow::{FollowerId, FollowerKind, Registration, Start, Starts};
+use crate::log::Log;
+use crate::projection::{Projector, Throttle, upgrade_projections};
+use crate::store::{Space, Store};
+use crate::subscription::{
+    Group, GroupContext, GroupControl, RegisteredGroup, upgrade_groups, upgrade_handlers,
+};
+
+/// A follower as the builder was given it.
+pub(crate) struct Declaration {
+    pub kind: FollowerKind,
+    pub name: String,
+    pub events: EventSet,
+    pub(super) register: Register,
+}
+
+/// Checks one follower against the store, and adds it.
+pub(super) type Register =
+    Box<dyn for<'a> FnOnce(&'a mut Followers, &'a Starts) -> BoxFuture<'a, Result<()>> + Send>;
+
+/// The followers that a builder has been given, and what it has been told of where they start.
+#[derive(Default)]
+pub(crate) struct Declarations {
+    pub followers: Vec<Declaration>,
+    pub(super) starts: Vec<(String, Start)>,
+}
+
+impl Declarations {
+    pub fn starts_of(&self, name: &str) -> Starts {
+        let own = self.starts.iter().filter(|(of, _)| of == name);
+        Starts(own.map(|(_, start)| *start).collect())
+    }
+
+    /// Refuses names that contradict each other.
+    pub fn check(&self) -> Result<()> {
+        let names = self.followers.iter().flat_map(|follower| {
+            let starts = self.starts_of(&follower.name);
+            let former = starts.former_names().unique().map(str::to_owned).collect_vec();
+            let names = former.into_iter().chain([follower.name.clone()]);
+            names.map(|name| (follower.kind, name))
+        });
+        if let Some((kind, name)) = names.duplicates().next() {
+            return Err(Error::Program(format!(
+                "the {kind} `{name}` is registered twice; each needs its own name, and its own former names"
+            )));
+        }
+        let is_unknown = |name: &&String| self.followers.iter().all(|it| it.name != **name);
+        match self.starts.iter().map(|(name, _)| name).find(is_unknown) {
+            Some(name) => Err(Error::Program(format!(
+                "`.start({name:?}, …)` names no projection, handler, group, reaction or timer"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A group's controls, and its consumer unless it belongs to a reaction or a timer.
+pub(super) type GroupAccess = (GroupControl, Option<Box<dyn Any + Send + Sync>>);
+
+pub(super) struct Followers {
+    pub log: Arc<Log>,
+    pub decisions: DecisionHandle,
+    pub group_context: GroupContext,
+    pub throttle: Arc<Throttle>,
+    pub projections: Vec<Projector>,
+    pub groups: Vec<GroupAccess>,
+    pub registrations: Vec<Registration>,
+}
+
+impl Followers {
+    pub fn add(&mut self, registration: Registration) -> Result<()> {
+        if let Some(other) = self.registrations.iter().find(|other| other.id == registration.id) {
+            return Err(Error::Program(format!(
+                "the {} `{}` has also been called `{}`, so only one of those names can be in use; give \
+                 the new follower another",
+                other.id.kind, other.name, registration.name
+            )));
+        }
+        self.registrations.push(registration);
+        Ok(())
+    }
+
+    /// Adds a group. With `consume`, its only consumer is the actor which that makes.
+    pub async fn add_group<E: Event>(
+        &mut self,
+        group: Group<E>,
+        starts: &Starts,
+        consume: impl FnOnce(&RegisteredGroup<E>, DecisionHandle) -> Option<ChildSpec>,
+    ) -> Result<()> {
+        let group = group.register(&self.group_context, starts).await?;
+        let actor = consume(&group, self.decisions.clone());
+        let RegisteredGroup { mut registration, control, consumer } = group;
+        self.groups.push((control, actor.is_none().then(|| Box::new(consumer) as _)));
+        registration.actors.extend(actor);
+        self.add(registration)
+    }
+
+    /// Lists this node with each follower that is to run. Returns the ids of all, and their actors.
+    pub async fn join(&mut self, is_paused: bool) -> Result<(Vec<FollowerId>, Vec<ChildSpec>)> {
+        let mut ids = Vec::new();
+        let mut actors = Vec::new();
+        for registration in std::mem::take(&mut self.registrations) {
+            if !is_paused || registration.id.kind == FollowerKind::Projection {
+                registration.join.await?;
+                actors.extend(registration.actors);
+            }
+            ids.push(registration.id);
+        }
+        Ok((ids, actors))
+    }
+}
+
+/// Moves the followers of format 1, if the store or the backup that it was filled from had any.
+pub(crate) async fn upgrade_followers(store: &Arc<dyn Store>) -> Result<()> {
+    // An import that resumes would bring the old entries back.
+    if store.get_one(Space::Importing.key()).await?.is_some() {
+        return Ok(());
+    }
+    upgrade_projections(&**store).await?;
+    upgrade_handlers(&**store).await?;
+    upgrade_groups(store).await
+}

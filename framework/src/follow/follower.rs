@@ -1,0 +1,216 @@
+//! A follower as one node sees it: finding its document, joining it, and keeping its roster true.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use itertools::Itertools;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::retirement::finish_removal;
+use super::{FollowerId, FollowerKind, Release, Roster, Start, Starts};
+use crate::actor::{ChangeSignal, Offloader};
+use crate::cluster::NodeId;
+use crate::error::{Error, Result};
+use crate::limit::Limit;
+use crate::log::Log;
+use crate::raw::record::from_bytes;
+use crate::raw::{Position, Query, Span};
+use crate::store::{Document, Range, Space, StateBatch, Store};
+
+/// What one kind of follower keeps in its document.
+pub(crate) trait Work: Default + Serialize + DeserializeOwned + Send + Sync {
+    const KIND: FollowerKind;
+
+    /// That of a new follower, which starts after a position.
+    fn at(_start: Position) -> Self {
+        Self::default()
+    }
+}
+
+/// A follower's document. The roster comes first, so that it can be read without knowing the kind.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct FollowerState<W> {
+    pub roster: Roster,
+    pub work: W,
+}
+
+impl<W: Work> FollowerState<W> {
+    pub fn new(name: &str, start: Position) -> Self {
+        Self { roster: Roster::new(name, start), work: W::at(start) }
+    }
+
+    /// Every follower of this kind that the store has, by name.
+    pub async fn all(store: &dyn Store) -> Result<Vec<(FollowerId, Self)>> {
+        let mut all = Vec::new();
+        for (key, value) in store.range(Range::prefix(W::KIND.prefix(Space::Follower))).await? {
+            all.push((FollowerId::of_key(&key)?, from_bytes::<Self>(&value)?));
+        }
+        all.sort_by(|(_, a), (_, b)| a.roster.name.cmp(&b.roster.name));
+        Ok(all)
+    }
+}
+
+pub(crate) struct Follower<W> {
+    pub log: Arc<Log>,
+    pub id: FollowerId,
+    pub name: String,
+    pub release: Release,
+    /// Set when something on this node, besides its actor, has changed the document.
+    pub changed: ChangeSignal,
+    /// Its names under which nothing is stored. They are made to stand for its id, so that a
+    /// rollback to a former name finds it too.
+    unused_names: Vec<String>,
+    /// Where it starts if it has no document when it joins.
+    start: Position,
+    work: PhantomData<W>,
+}
+
+impl<W: Work> Follower<W> {
+    /// Finds what the store has under this name or a former one. It creates nothing.
+    pub async fn find(
+        log: &Arc<Log>,
+        name: &str,
+        release: Release,
+        starts: &Starts,
+    ) -> Result<Self> {
+        let kind = W::KIND;
+        if name.is_empty() {
+            return Err(Error::Program(format!("a {kind} needs a name")));
+        }
+        let has_two_starts = starts.has(Start::Beginning) || kind == FollowerKind::Projection;
+        if starts.has(Start::Now) && has_two_starts {
+            return Err(Error::Program(format!(
+                "the {kind} `{name}` starts at the beginning, so it cannot also start now"
+            )));
+        }
+        let (id, unused_names) = find_id(&*log.store, kind, name, starts).await?;
+        Ok(Self {
+            log: log.clone(),
+            id,
+            unused_names,
+            name: name.to_owned(),
+            release,
+            changed: ChangeSignal::default(),
+            start: if starts.has(Start::Now) { log.head().await? } else { Position::ZERO },
+            work: PhantomData,
+        })
+    }
+
+    /// Whether it would act on stored events although the program has not said that it should.
+    pub async fn lacks_start(&self, starts: &Starts, query: &Query) -> Result<bool> {
+        if starts.has(Start::Beginning) || starts.has(Start::Now) {
+            return Ok(false);
+        }
+        // The head is read first. A node that joins meanwhile appends only after it has a cursor.
+        let head = self.log.head().await?;
+        Ok(!self.load().await?.exists() && has_match(&self.log, query, head).await?)
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.log.node.id
+    }
+
+    pub async fn load(&self) -> Result<Document<FollowerState<W>>> {
+        Document::load(&*self.log.store, self.id.key()).await
+    }
+
+    /// Lists this node, and creates the document if there is none. `prepare` also hears whether
+    /// no other live node runs this release.
+    pub async fn join(&self, prepare: impl Fn(&mut FollowerState<W>, bool)) -> Result<()> {
+        loop {
+            let mut document = self.load().await?;
+            if !document.exists() {
+                document.value = FollowerState::new(&self.name, self.start);
+            }
+            let state = &mut document.value;
+            self.update_roster(&mut state.roster).await?;
+            let peers = state.roster.nodes().filter(|(_, release)| *release == self.release);
+            let is_first = peers.count() == 1;
+            prepare(state, is_first);
+            let writes = self.unused_names.iter().filter_map(|name| self.id.alias(name)).collect();
+            if document.save(&*self.log.store, StateBatch::of(writes)).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Drops dead nodes from a roster, and lists this one again if others took it for dead.
+    pub async fn update_roster(&self, roster: &mut Roster) -> Result<()> {
+        let dead = self.log.node.dead_among(roster.nodes().map(|(node, _)| node)).await?;
+        roster.update(self.node(), self.release, &self.name, &dead);
+        Ok(())
+    }
+
+    /// Loads the document, applies `change` and saves it, until no other writer gets in between.
+    pub async fn update<R>(
+        &self,
+        change: impl Fn(&mut FollowerState<W>) -> Result<R>,
+    ) -> Result<R> {
+        loop {
+            let mut document = self.load_existing().await?;
+            let result = change(&mut document.value)?;
+            if document.save(&*self.log.store, StateBatch::default()).await? {
+                return Ok(result);
+            }
+        }
+    }
+
+    /// Only [`Follower::join`] may create the document, because a new one starts somewhere.
+    pub async fn load_existing(&self) -> Result<Document<FollowerState<W>>> {
+        let document = self.load().await?;
+        if !document.exists() {
+            return Err(Error::Invalid(format!(
+                "the store has no {} `{}`: it has been removed, or has only been opened paused",
+                W::KIND,
+                self.name
+            )));
+        }
+        Ok(document)
+    }
+}
+
+/// The id of the first of its names that has a document, or else that of its present name. Also
+/// returns the names that have none.
+async fn find_id(
+    store: &dyn Store,
+    kind: FollowerKind,
+    name: &str,
+    starts: &Starts,
+) -> Result<(FollowerId, Vec<String>)> {
+    let mut found = None;
+    let mut unused_names = Vec::new();
+    let mut names = vec![name];
+    names.extend(starts.former_names().filter(|former| *former != name).unique().collect_vec());
+    for name in names {
+        Limit::NameBytes.check(name.len())?;
+        let id = FollowerId::of_name(store, kind, name).await?;
+        finish_removal(store, &id).await?;
+        if store.get_one(id.key()).await?.is_some() {
+            found = found.or(Some(id));
+        } else {
+            unused_names.push(name.to_owned());
+        }
+    }
+    let own = FollowerId::of_name(store, kind, name).await?;
+    Ok((found.unwrap_or(own), unused_names))
+}
+
+async fn has_match(log: &Log, query: &Query, head: Position) -> Result<bool> {
+    let mut reader = log.reader(query, Span::up_to(head)).expecting(1);
+    let mut offloader = Offloader::on_probation();
+    while let Some(page) = reader.next().await? {
+        let types = log.types.clone();
+        let query = query.clone();
+        let look = move |is_found: &mut bool, stored| {
+            types.visit(&stored, |part| {
+                *is_found |= part.matches(&query);
+                Ok(())
+            })
+        };
+        if offloader.try_fold(page, false, look).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

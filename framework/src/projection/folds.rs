@@ -1,0 +1,238 @@
+//! The generations of one release while its projector folds them: the live one, and the next.
+
+use std::time::{Duration, Instant};
+
+use super::Projection;
+use super::comparison::{Compared, Comparison};
+use super::generation::GenerationKeys;
+use super::generation_fold::{GenerationFold, Halt};
+use super::manifest::{Failure, Finding, GenerationId, Lineage, Purpose, Trust};
+use super::view_reader::{RowSource, ViewReader};
+use crate::error::{Error, Result};
+use crate::raw::Position;
+use crate::store::Range;
+
+/// The shortest time between two saves. Other nodes see only what is stored, so there it is short.
+const SAVE_PAUSE: Duration = Duration::from_millis(500);
+const SHARED_SAVE_PAUSE: Duration = Duration::from_millis(5);
+/// A pause lasts at least this many times as long as the save, so storing takes a fifth of the time.
+const SAVE_PAUSE_FACTOR: u32 = 4;
+
+pub(super) struct Folds<P: Projection> {
+    /// As the projector last read it.
+    pub lineage: Lineage,
+    pub live: Option<GenerationFold<P>>,
+    next: Option<NextFold<P>>,
+    /// Whether a large generation serves this release's readers until the next has caught up.
+    pub has_large_stand_in: bool,
+    /// A generation that is to be deleted, and what is left of it.
+    pub garbage: Option<(GenerationId, Range)>,
+    save_at: Instant,
+}
+
+struct NextFold<P: Projection> {
+    fold: GenerationFold<P>,
+    /// The head when the fold was taken up. Later events are not throttled, or it might never arrive.
+    history_end: Position,
+    comparison: Comparison,
+}
+
+/// Why folding cannot simply go on.
+pub(super) enum Milestone {
+    /// The next generation has caught up or, while it was only to be compared, has failed.
+    Concluded(Option<Finding>),
+    LiveFailed(Failure),
+    NextFailed(Failure),
+    /// Another node has taken a generation over.
+    Displaced,
+    StoreFailed(Error),
+}
+
+impl Halt {
+    fn of_live(self) -> Milestone {
+        self.into_milestone(Milestone::LiveFailed)
+    }
+
+    fn into_milestone(self, failed: impl FnOnce(Failure) -> Milestone) -> Milestone {
+        match self {
+            Self::Failed(failure) => failed(failure),
+            Self::Displaced => Milestone::Displaced,
+            Self::Store(error) => Milestone::StoreFailed(error),
+        }
+    }
+}
+
+impl<P: Projection> Folds<P> {
+    pub fn new() -> Self {
+        Self {
+            lineage: Lineage::default(),
+            live: None,
+            next: None,
+            has_large_stand_in: false,
+            garbage: None,
+            save_at: Instant::now(),
+        }
+    }
+
+    /// Takes up the generations that a lineage lists, and keeps those that it has already. Returns
+    /// one whose rows this code cannot read, if there is one.
+    pub async fn take_up(
+        &mut self,
+        view_reader: &ViewReader<P>,
+        lineage: Lineage,
+    ) -> Result<Option<GenerationId>, Halt> {
+        let next = self.next.take();
+        let (next, promoted) = match next {
+            Some(next) if Some(next.fold.id) == lineage.live => (None, Some(next.fold)),
+            next => (next.filter(|next| Some(next.fold.id) == lineage.next_id()), None),
+        };
+        self.next = next;
+        self.live = promoted.or(self.live.take().filter(|live| Some(live.id) == lineage.live));
+        self.lineage = lineage;
+
+        let skipped = &self.lineage.skipped;
+        if let Some(id) = self.lineage.live.filter(|_| self.live.is_none()) {
+            self.live = GenerationFold::take_up(view_reader, id, skipped).await?;
+            if self.live.is_none() {
+                return Ok(Some(id));
+            }
+        }
+        if let Some(id) = self.lineage.next_id().filter(|_| self.next.is_none()) {
+            let Some(fold) = GenerationFold::take_up(view_reader, id, skipped).await? else {
+                return Ok(Some(id));
+            };
+            let history_end = view_reader.log().seen().await?;
+            self.next = Some(NextFold { fold, history_end, comparison: Comparison::new() });
+        }
+        Ok(None)
+    }
+
+    /// Whether readers who wait for a position must also wait for the check.
+    pub fn awaits_check(&self) -> bool {
+        self.lineage.trust == Trust::Unverified && !self.has_large_stand_in
+    }
+
+    pub fn source(&self) -> RowSource<P> {
+        match &self.live {
+            Some(live) => RowSource::Memory {
+                folded: live.folded.clone(),
+                position: live.position(),
+                awaits_check: self.awaits_check(),
+            },
+            None => RowSource::Store,
+        }
+    }
+
+    /// Nobody waits for a check of states that are being served, so it can take its time.
+    fn is_throttled(&self) -> bool {
+        let Lineage { next, wanted_verification, verified, .. } = &self.lineage;
+        let is_check = matches!(next, Some((_, Purpose::Check)));
+        is_check && self.has_large_stand_in && *wanted_verification == verified.0
+    }
+
+    /// When the next generation is to be worked on, if there is one.
+    pub fn next_due(&self, view_reader: &ViewReader<P>) -> Option<Instant> {
+        let pause = view_reader.throttle.paused_until().filter(|_| self.is_throttled());
+        self.next.as_ref().map(|_| pause.unwrap_or_else(Instant::now))
+    }
+
+    /// When the live generation is to be stored. Where no other node reads the stored states, a save
+    /// only spares folding the events again after a crash, and can wait until it is worth it.
+    pub fn save_due(&self, view_reader: &ViewReader<P>) -> Option<Instant> {
+        let live = self.live.as_ref().filter(|live| live.is_unsaved())?;
+        (live.is_worth_saving || view_reader.log().store.is_shared()).then_some(self.save_at)
+    }
+
+    /// Folds a stretch of each generation, and stores what is due.
+    pub async fn advance(&mut self, view_reader: &ViewReader<P>) -> Result<(), Milestone> {
+        let log = view_reader.log();
+        let head = log.seen().await.map_err(Milestone::StoreFailed)?;
+        if let Some(live) = &mut self.live {
+            live.advance(log, &view_reader.query, head).await.map_err(Halt::of_live)?;
+            view_reader.publish_if_new(self.source());
+        }
+        let is_due = self.save_due(view_reader).is_some_and(|due| due <= Instant::now());
+        if let Some(live) = self.live.as_mut().filter(|live| is_due || live.is_full) {
+            let took = live.save(log).await.map_err(Halt::of_live)?;
+            let pause = if log.store.is_shared() { SHARED_SAVE_PAUSE } else { SAVE_PAUSE };
+            self.save_at = Instant::now() + pause.max(SAVE_PAUSE_FACTOR * took);
+        }
+        self.advance_next(view_reader, head).await
+    }
+
+    async fn advance_next(
+        &mut self,
+        view_reader: &ViewReader<P>,
+        head: Position,
+    ) -> Result<(), Milestone> {
+        let is_throttled = self.is_throttled();
+        let is_paused = is_throttled && view_reader.throttle.paused_until().is_some();
+        let is_compared =
+            self.live.is_some() && !matches!(self.lineage.next, Some((_, Purpose::Replace)));
+        let Some(next) = &mut self.next else { return Ok(()) };
+        // A failure in scratch space is the result of the comparison, and stops nothing.
+        let of_next = |halt: Halt| {
+            halt.into_milestone(|failure| match is_compared {
+                true => Milestone::Concluded(Some(Finding::Failed(failure))),
+                false => Milestone::NextFailed(failure),
+            })
+        };
+        let log = view_reader.log();
+        let goal = self.live.as_ref().map_or(head, GenerationFold::position);
+        let is_in_history = next.fold.position() < next.history_end;
+        if is_paused && is_in_history {
+            return Ok(());
+        }
+        let start = Instant::now();
+        next.fold.advance(log, &view_reader.query, goal).await.map_err(of_next)?;
+        let has_arrived = next.fold.position() >= goal;
+        let is_at_goal = next.fold.position() == goal;
+        let concludes = has_arrived && !is_paused && (is_at_goal || !is_compared);
+        if concludes || next.fold.is_save_overdue() {
+            next.fold.save(log).await.map_err(of_next)?;
+        }
+
+        let mut compared = Compared::Partly;
+        if let Some(live) = self.live.as_mut().filter(|_| concludes && is_compared) {
+            live.save(log).await.map_err(Halt::of_live)?;
+            let projection = &view_reader.follower.id;
+            let prefixes =
+                [live.id, next.fold.id].map(|id| GenerationKeys::new(projection, id).rows());
+            let chunk = next.comparison.next::<P>(&*log.store, prefixes).await;
+            compared = chunk.map_err(Milestone::StoreFailed)?;
+        } else if concludes {
+            compared = Compared::Equal;
+        }
+        if is_throttled && (is_in_history || concludes) {
+            view_reader.throttle.count(start.elapsed());
+        }
+        match compared {
+            Compared::Partly => Ok(()),
+            Compared::Equal => Err(Milestone::Concluded(None)),
+            Compared::Differs(key) => Err(Milestone::Concluded(Some(Finding::Differs(key)))),
+        }
+    }
+
+    /// Folds a stretch towards where the projection is to stop. True once it is there, and stored.
+    pub async fn approach(
+        &mut self,
+        view_reader: &ViewReader<P>,
+        until: Position,
+    ) -> Result<bool, Halt> {
+        let next = self.next.as_mut().map(|next| &mut next.fold);
+        let Some(fold) = self.live.as_mut().or(next) else { return Ok(true) };
+        fold.advance(view_reader.log(), &view_reader.query, until).await?;
+        let has_arrived = fold.position() >= until;
+        if has_arrived || fold.is_full {
+            fold.save(view_reader.log()).await?;
+        }
+        Ok(has_arrived)
+    }
+
+    /// Stores what it can, at shutdown.
+    pub async fn save_all(&mut self, view_reader: &ViewReader<P>) {
+        for fold in self.live.iter_mut().chain(self.next.as_mut().map(|next| &mut next.fold)) {
+            let _ = fold.save(view_reader.log()).await;
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Moving the projections of format 1 to where they are kept now. Their rows stay where they are.
+
+use serde::Deserialize;
+
+use super::Skipped;
+use super::generation::{Checkpoint, GenerationKeys};
+use super::manifest::{GenerationId, Manifest};
+use crate::cluster::NodeId;
+use crate::error::Result;
+use crate::follow::{FollowerId, FollowerKind, FollowerState, Release};
+use crate::raw::Position;
+use crate::raw::record::{from_bytes, to_bytes};
+use crate::store::{Range, Space, StateBatch, Store, Swap, document_name};
+
+/// The fields that follow these are not needed.
+#[derive(Deserialize)]
+struct OldManifest {
+    _owner: Option<NodeId>,
+    live: Option<OldGeneration>,
+    next: Option<OldGeneration>,
+    _generations: u64,
+    garbage: Vec<(GenerationId, Vec<u8>)>,
+}
+
+#[derive(Deserialize)]
+struct OldGeneration {
+    id: GenerationId,
+    definition: u128,
+    _version: u32,
+    position: Position,
+    skipped: Vec<Skipped>,
+    witnesses: usize,
+}
+
+/// The checkpoint that a stored projection of format 1 has.
+pub(crate) fn old_projection_position(stored: &[u8]) -> Result<Position> {
+    Ok(from_bytes::<OldManifest>(stored)?.live.map_or(Position::ZERO, |live| live.position))
+}
+
+/// The live generation becomes that of an unknown build, and so a stand-in. A rebuild that was under
+/// way begins again.
+pub(crate) async fn upgrade_projections(store: &dyn Store) -> Result<()> {
+    for (key, stored) in store.range(Range::prefix(Space::OldProjection.key())).await? {
+        let name = document_name(&key)?;
+        let id = FollowerId::new(FollowerKind::Projection, &name);
+        let OldManifest { live, next, garbage, .. } = from_bytes(&stored)?;
+        let mut state = FollowerState::<Manifest>::new(&name, Position::ZERO);
+        let manifest = &mut state.work;
+        manifest.garbage.extend(garbage.into_iter().map(|(generation, _)| generation));
+
+        let mut writes = Vec::new();
+        if let Some(OldGeneration {
+            id: generation,
+            definition,
+            position,
+            skipped,
+            witnesses,
+            ..
+        }) = live
+        {
+            let lineage = manifest.lineage(Release::declared(definition));
+            lineage.live = Some(generation);
+            lineage.skipped = skipped;
+            let checkpoint = Checkpoint { writer: None, position, events: position.0, witnesses };
+            let key = GenerationKeys::new(&id, generation).checkpoint();
+            writes.push((key, Some(to_bytes(&checkpoint))));
+        }
+        if let Some(next) = next {
+            manifest.garbage.push(next.id);
+            manifest.lineage(Release::declared(next.definition)).skipped = next.skipped;
+        }
+        writes.push((id.key(), Some(to_bytes(&state))));
+        // If the swap fails, another node has moved it.
+        let swap = Some(Swap { key, old: Some(stored), new: None });
+        store.write(StateBatch { swap, ..StateBatch::of(writes) }).await?;
+    }
+    Ok(())
+}

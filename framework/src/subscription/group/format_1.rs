@@ -1,0 +1,157 @@
+//! Moving the groups of format 1 to where they are kept now.
+//!
+//! Format 1 had a group's open events in its document, and its parked events and timers in spaces of
+//! their own. Each commit moves some of those, and the last one the document. So the move resumes
+//! after a kill, and several nodes can make it at once.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::Parked;
+use super::job::{JobPart, ParkedFor, PartState};
+use super::jobs::Jobs;
+use super::layout::InheritedBacklog;
+use super::reading::order_key;
+use crate::cluster::NodeId;
+use crate::error::Result;
+use crate::follow::{FollowerId, FollowerKind, Roster};
+use crate::raw::record::from_bytes;
+use crate::raw::{EventId, Position, Tag, Tags};
+use crate::store::{Document, Range, Space, StateKey, Store, document_name};
+
+const ENTRIES_PER_COMMIT: usize = 4096;
+
+/// The fields that follow these are not needed.
+#[derive(Deserialize)]
+struct OldWindow {
+    cursor: Position,
+    items: BTreeMap<EventId, OldItem>,
+    lanes: BTreeMap<Tag, OldLane>,
+}
+
+#[derive(Deserialize)]
+struct OldItem {
+    keys: Tags,
+    failures: u32,
+    state: OldState,
+}
+
+#[derive(Deserialize)]
+enum OldState {
+    Ready,
+    Claimed {
+        _node: NodeId,
+    },
+    Pausing(Timestamp),
+    /// It is also among the parked events, and is listed here because it holds its keys.
+    Parked,
+}
+
+#[derive(Deserialize)]
+struct OldLane {
+    _queue: VecDeque<EventId>,
+    /// The key's events from here up to the cursor are open, and are not among the items.
+    rest: Option<Position>,
+}
+
+/// Requires that an entry of a group of format 1 can be read, and returns the position that it has.
+pub(crate) fn old_group_position(key: &StateKey, stored: &[u8]) -> Result<Position> {
+    if Space::OldGroup.holds(key) {
+        return Ok(from_bytes::<OldWindow>(stored)?.cursor);
+    }
+    Ok(part_of_entry(key, stored)?.0)
+}
+
+/// The part that a parked event or a timer stands for.
+fn part_of_entry(key: &StateKey, stored: &[u8]) -> Result<(Position, JobPart)> {
+    if Space::OldDeferred.holds(key) {
+        let (due, id): (Timestamp, EventId) = from_bytes(stored)?;
+        return Ok((
+            id.position,
+            JobPart { due: Some(due), ..JobPart::new(id.part, PartState::Open) },
+        ));
+    }
+    let Parked { id, attempts, reason, is_refusal } = from_bytes(stored)?;
+    let cause = if is_refusal { ParkedFor::Refusal } else { ParkedFor::Failures };
+    let part = JobPart::new(id.part, PartState::Parked(cause));
+    Ok((id.position, JobPart { failures: attempts, reason, ..part }))
+}
+
+pub(crate) async fn upgrade_groups(store: &Arc<dyn Store>) -> Result<()> {
+    for (key, _) in store.range(Range::prefix(Space::OldGroup.key())).await? {
+        let name = document_name(&key)?;
+        for space in [Space::OldParked, Space::OldDeferred] {
+            move_entries(store, &name, Range::prefix(space.key().part(&name))).await?;
+        }
+        move_window(store, &name, key).await?;
+    }
+    Ok(())
+}
+
+/// Whatever is to be moved must be read after this, so that the commit fails if it has been moved.
+async fn new_jobs(store: &Arc<dyn Store>, name: &str) -> Result<Jobs> {
+    let id = FollowerId::new(FollowerKind::Group, name);
+    Jobs::load(store, &id, Document::load(&**store, id.key()).await?, 0).await
+}
+
+async fn move_entries(store: &Arc<dyn Store>, name: &str, mut range: Range) -> Result<()> {
+    range.limit = ENTRIES_PER_COMMIT;
+    loop {
+        let mut jobs = new_jobs(store, name).await?;
+        let entries = store.range(range.clone()).await?;
+        let Some((last, _)) = entries.last().cloned() else { return Ok(()) };
+        let parts = entries.iter().map(|(key, stored)| part_of_entry(key, stored));
+        add_parts(&mut jobs, parts.collect::<Result<_>>()?).await?;
+        if jobs.commit_with(entries.into_iter().map(|(key, _)| (key, None)).collect()).await? {
+            range = range.above(last);
+        }
+    }
+}
+
+async fn add_parts(jobs: &mut Jobs, parts: Vec<(Position, JobPart)>) -> Result<()> {
+    jobs.fetch(parts.iter().map(|(position, _)| *position).collect::<Vec<_>>()).await?;
+    for (position, part) in parts {
+        jobs.list(position, |job| {
+            job.lacks_done_parts = true;
+            job.parts.push(part);
+        });
+    }
+    Ok(())
+}
+
+async fn move_window(store: &Arc<dyn Store>, name: &str, key: StateKey) -> Result<()> {
+    loop {
+        let mut jobs = new_jobs(store, name).await?;
+        let Some(stored): Option<Bytes> = store.get_one(key.clone()).await? else { return Ok(()) };
+        let OldWindow { cursor, items, lanes } = from_bytes(&stored)?;
+
+        let open = items.iter().filter_map(|(id, item)| {
+            let state = match item.state {
+                OldState::Ready | OldState::Claimed { .. } => PartState::Open,
+                OldState::Pausing(until) => PartState::Pausing(until),
+                OldState::Parked => return None,
+            };
+            Some((id.position, JobPart { failures: item.failures, ..JobPart::new(id.part, state) }))
+        });
+        jobs.fetch(items.keys().map(|id| id.position).collect::<Vec<_>>()).await?;
+        add_parts(&mut jobs, open.collect()).await?;
+        for (id, item) in &items {
+            let keys = item.keys.iter().map(|tag| order_key(tag.as_bytes())).collect();
+            jobs.edit(id.position, |job| job.rekey(&keys, true));
+        }
+
+        let rests = lanes.into_iter().filter_map(|(tag, lane)| Some((tag, lane.rest?)));
+        let keys: Vec<_> = rests.collect();
+        let start = keys.iter().map(|(_, first)| first.previous()).fold(cursor, Position::min);
+        jobs.document.value.roster = Roster::new(name, start);
+        jobs.work_mut().backlog =
+            (start < cursor).then_some(InheritedBacklog { keys, until: cursor });
+        if jobs.commit_with(vec![(key.clone(), None)]).await? {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Running a handler: taking its lease, and feeding it batch after batch.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Handler;
+use super::work::HandlerWork;
+use crate::actor::{ChildSpec, Worker};
+use crate::cluster::{NodeId, POLL_PERIOD};
+use crate::error::{BoxError, Error, Result, guarded_async};
+use crate::event::{EventSet, Selection};
+use crate::follow::{
+    Follower, FollowerKind, FollowerState, Hub, Lease, Registration, Release, Starts,
+};
+use crate::raw::Position;
+use crate::real_time;
+use crate::store::StateBatch;
+use crate::subscription::Batch;
+use crate::subscription::backoff::Backoff;
+use crate::subscription::catch_up::BatchReader;
+
+const BACKOFF: Backoff =
+    Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
+
+tokio::task_local! {
+    /// In a handler's task, the node of the handler's app.
+    static HANDLING_FOR: NodeId;
+}
+
+/// Whether the caller is one of the handlers of the app on this node.
+pub(crate) fn is_in_handler_of(node: NodeId) -> bool {
+    HANDLING_FOR.try_get().is_ok_and(|own| own == node)
+}
+
+fn in_handler(error: BoxError) -> Error {
+    Error::Program(error.to_string())
+}
+
+pub(crate) async fn register_handler<H: Handler>(
+    hub: &Arc<Hub>,
+    name: &str,
+    starts: &Starts,
+    mut handler: H,
+) -> Result<Registration> {
+    let log = &hub.log;
+    let selection = Selection::typed(handler.query()).checked(&log.types)?;
+    let definition = log.fingerprint(&selection.query, &EventSet::of::<H::Event>())?;
+    let follower = Follower::find(log, name, Release::declared(definition), starts).await?;
+    // A handler that keeps its own cursor says by that where it starts.
+    if follower.lacks_start(starts, &selection.query).await?
+        && handler.position().await.map_err(in_handler)?.is_none()
+    {
+        return Err(starts.missing(FollowerKind::Handler, name));
+    }
+    let follower = Arc::new(follower);
+    let runner = Arc::new(Runner {
+        follower: follower.clone(),
+        hub: hub.clone(),
+        selection,
+        handler: Mutex::new(handler),
+        stopping: CancellationToken::new(),
+    });
+    let make = move || HandlerActor { runner: runner.clone(), task: None };
+    let actor = ChildSpec::worker(format!("handler `{name}`"), make);
+    Ok(Registration::new(follower, actor, |_, _| {}))
+}
+
+struct Runner<H: Handler> {
+    follower: Arc<Follower<HandlerWork>>,
+    hub: Arc<Hub>,
+    selection: Selection<H::Event>,
+    handler: Mutex<H>,
+    stopping: CancellationToken,
+}
+
+/// The handler runs as a task of its own, so that a shutdown lets it finish its batch.
+struct HandlerActor<H: Handler> {
+    runner: Arc<Runner<H>>,
+    task: Option<AbortOnDropHandle<()>>,
+}
+
+#[async_trait]
+impl<H: Handler> Worker for HandlerActor<H> {
+    async fn step(&mut self) {
+        let run = HANDLING_FOR.scope(self.runner.follower.node(), self.runner.clone().run());
+        let task = self.task.insert(AbortOnDropHandle::new(tokio::spawn(run)));
+        let _ = task.await;
+        self.task = None;
+    }
+
+    async fn finish(&mut self) {
+        self.runner.stopping.cancel();
+        if let Some(task) = self.task.take() {
+            let _ = task.await;
+        }
+    }
+}
+
+impl<H: Handler> Runner<H> {
+    async fn run(self: Arc<Self>) {
+        let mut failures = 0;
+        while !self.stopping.is_cancelled() {
+            let pause = match guarded_async(self.follow(&mut failures)).await {
+                Ok(()) => POLL_PERIOD,
+                Err(error) => {
+                    failures += 1;
+                    tracing::error!(handler = self.follower.name, failures, %error, "the handler will be tried again");
+                    let note = |state: &mut FollowerState<HandlerWork>| {
+                        state.roster.set_error(self.follower.release, Some(error.to_string()));
+                        Ok(())
+                    };
+                    let _ = self.follower.update(note).await;
+                    BACKOFF.after(failures)
+                }
+            };
+            self.stopping.run_until_cancelled(real_time::sleep(pause)).await;
+        }
+    }
+
+    fn reader(&self, after: Position) -> BatchReader<H::Event> {
+        BatchReader::new(&self.hub, self.selection.clone(), after)
+    }
+
+    /// Handles batches for as long as it is this node's turn.
+    async fn follow(&self, failures: &mut u32) -> Result<()> {
+        let Some(state) = self.take_turn().await? else { return Ok(()) };
+        let mut handler = self.handler.lock().await;
+        let start = match handler.position().await.map_err(in_handler)? {
+            Some(own) if own != state.work.own_cursor && state.roster.is_mixed() => {
+                // What the releases have listed begins somewhere else.
+                return self.move_cursor(own).await;
+            }
+            Some(own) if !state.roster.is_mixed() => own,
+            _ => state.work.handled,
+        };
+        let mut reader = self.reader(start);
+        while let Some(batch) = self.stopping.run_until_cancelled(reader.next()).await {
+            let mut batch = batch?;
+            // The turn is read after the batch. A node that was frozen finds out here that another
+            // has taken over, and any node that a release has joined which wants some of the batch.
+            let Some(until) = self.turn_until(&state).await? else { break };
+            let is_last = batch.position >= until;
+            batch.cut_after(until);
+            if !batch.events.is_empty() {
+                tokio::select! {
+                    handled = handler.handle(&batch) => handled.map_err(in_handler)?,
+                    () = self.follower.log.node.lease_lost() => break,
+                }
+                *failures = 0;
+            }
+            if !self.mark_handled(&batch, *failures == 0).await? || is_last {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the lease if it is this release's turn, and otherwise gives it up.
+    async fn take_turn(&self) -> Result<Option<FollowerState<HandlerWork>>> {
+        let Follower { log, release, .. } = &*self.follower;
+        if !log.node.holds_lease() {
+            return Ok(None);
+        }
+        let mut document = self.follower.load_existing().await?;
+        let state = &mut document.value;
+        self.follower.update_roster(&mut state.roster).await?;
+        if state.must_list(*release) {
+            let batch = self.reader(state.work.handled).next().await?;
+            let positions = batch.events.iter().map(|(_, recorded)| recorded.position());
+            state.list(*release, positions.collect(), batch.position);
+        }
+        let is_due = state.turn_of(*release).is_some();
+        let has_turn = is_due && state.work.lease.take(log.node.id, &state.roster);
+        if !is_due && state.work.lease.is_held_by(log.node.id) {
+            state.work.lease = Lease::default();
+        }
+        let is_saved = document.save(&*log.store, StateBatch::default()).await?;
+        Ok((has_turn && is_saved).then_some(document.value))
+    }
+
+    /// Where the turn ends that was taken in this state. `None` if it is over.
+    async fn turn_until(&self, taken: &FollowerState<HandlerWork>) -> Result<Option<Position>> {
+        let Follower { log, release, .. } = &*self.follower;
+        if !log.store.is_shared() {
+            return Ok(taken.turn_of(*release));
+        }
+        let state = self.follower.load_existing().await?.value;
+        let goes_on = log.node.holds_lease()
+            && state.work.lease.is_held_by(log.node.id)
+            && state.roster.releases().eq(taken.roster.releases());
+        Ok(taken.turn_of(*release).filter(|_| goes_on))
+    }
+
+    /// Stores that a batch is done. False if the lease has gone to another node.
+    async fn mark_handled(&self, batch: &Batch<H::Event>, has_recovered: bool) -> Result<bool> {
+        let has_events = !batch.events.is_empty();
+        let Batch { position, is_caught_up, .. } = *batch;
+        let mark = |state: &mut FollowerState<HandlerWork>| {
+            if !state.work.lease.is_held_by(self.follower.node()) {
+                return Ok(false);
+            }
+            state.mark_handled(position);
+            if has_events {
+                state.work.own_cursor = position;
+            }
+            if is_caught_up || has_recovered {
+                state.roster.set_error(self.follower.release, None);
+            }
+            Ok(true)
+        };
+        self.follower.update(mark).await
+    }
+
+    async fn move_cursor(&self, own: Position) -> Result<()> {
+        let change = |state: &mut FollowerState<HandlerWork>| {
+            state.move_to(own);
+            state.work.own_cursor = own;
+            Ok(())
+        };
+        self.follower.update(change).await
+    }
+}
