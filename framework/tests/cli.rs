@@ -53,6 +53,22 @@ async fn hotel() -> (TempDir, App) {
 }
 
 #[tokio::test]
+async fn it_shows_and_removes_a_retired_follower() {
+    let directory = TempDir::new().unwrap();
+    let run = |line: &str| run(directory.path(), line);
+    let deploy = async |release: Builder| {
+        release.open(directory.path().join("data")).await.unwrap().shutdown().await.unwrap();
+    };
+    deploy(App::builder().group(Group::<Booked>::new("mails"))).await;
+    assert!(run("remove data group mails").unwrap_err().contains("is not retired"));
+    deploy(App::builder()).await;
+    assert!(run("status data").unwrap().contains("retired"));
+    assert!(run("remove data queue mails").unwrap_err().contains("no kind of follower"));
+    run("remove data group mails").unwrap();
+    assert!(!run("status data").unwrap().contains("mails"));
+}
+
+#[tokio::test]
 async fn it_shows_a_store_without_its_types() {
     let (directory, app) = hotel().await;
     let run = |line: &str| run(directory.path(), line);

@@ -6,6 +6,7 @@ mod clock;
 #[cfg(feature = "postgres")]
 mod cluster;
 mod crash;
+mod deploys;
 mod derives;
 mod directory;
 mod errors;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::support::bank::{A, Account, B, Balance, Book, Booked, balance, bank};
 use crate::support::child::{self, Child};
+use crate::support::jobs::done;
 use crate::support::log::second;
 use crate::support::{Place, eventually, traces, until};
 
@@ -39,8 +40,7 @@ fn shop() -> Builder {
 }
 
 async fn settled(app: &App, group: &str) {
-    let is_settled = |status: ops::GroupStatus| status.lag == 0 && status.pending == 0;
-    until(async || is_settled(app.group(group).unwrap().status().await.unwrap())).await;
+    done(&app.group(group).unwrap()).await;
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use bailiwick::ops::{self, Filter, Inspector};
+use bailiwick::ops::{self, Filter, FollowerKind, Inspector};
 use bailiwick::raw::Tag;
 use bailiwick::{BoxError, Error, Position, Timestamp};
 use clap::{Args, CommandFactory, Parser};
@@ -35,6 +35,15 @@ enum Invocation {
     Schema(ShowArguments),
     /// Show how far projections, handlers and groups have come
     Status(ShowArguments),
+    /// Delete a retired follower, with its states, jobs, parked events and timers
+    Remove {
+        #[command(flatten)]
+        at: StoreArgument,
+        /// projection, handler, group, reaction or timer
+        kind: FollowerKind,
+        /// Its name, as `status` shows it
+        name: String,
+    },
     /// Check a store or a backup from end to end; fail on any damage
     Verify {
         /// A directory, a postgres:// URL, or a backup file
@@ -169,6 +178,10 @@ async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> 
         Invocation::Status(ShowArguments { at, json }) => {
             let status = at.open().await?.status().await?;
             show::value(out, &status, json, show::status)?;
+        }
+        Invocation::Remove { at, kind, name } => {
+            at.open().await?.remove(kind, &name).await?;
+            writeln!(out, "the {kind} `{}` has been removed", show::plain(&name))?;
         }
         Invocation::Read { shown, filter } => read(shown, filter.into(), out).await?,
         Invocation::Verify { store_or_backup: path } => {

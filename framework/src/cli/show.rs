@@ -91,7 +91,7 @@ pub fn status(out: &mut dyn Write, status: &Status) -> Result<()> {
         rows.push(row("projection", &projection.name, projection.position, projection.lag, notes));
     }
     for handler in &status.handlers {
-        let notes = handler.error.clone().unwrap_or_default();
+        let notes = retired(handler.is_retired).into_iter().chain(handler.error.clone()).collect();
         rows.push(row("handler", &handler.name, handler.position, handler.lag, notes));
     }
     for group in &status.groups {
@@ -101,15 +101,19 @@ pub fn status(out: &mut dyn Write, status: &Status) -> Result<()> {
     table(out, rows)
 }
 
+fn retired(is_retired: bool) -> Vec<String> {
+    is_retired.then(|| "retired".to_owned()).into_iter().collect()
+}
+
 fn projection_notes(projection: &ProjectionStatus) -> String {
-    let mut notes = Vec::new();
-    if let Some(position) = projection.failed_at
-        && let Some(error) = &projection.error
-    {
-        notes.push(format!("stopped at {position}: {error}"));
+    let mut notes = retired(projection.is_retired);
+    match (projection.failed_at, &projection.error) {
+        (Some(position), Some(error)) => notes.push(format!("stopped at {position}: {error}")),
+        (_, error) => notes.extend(error.clone()),
     }
     if let Some(position) = projection.rebuilding {
-        notes.push(format!("rebuilding, at {position}"));
+        let doing = if projection.is_unverified { "unverified; checking" } else { "rebuilding" };
+        notes.push(format!("{doing}, at {position}"));
     }
     if !projection.skipped.is_empty() {
         notes.push(format!("{} skipped", projection.skipped.len()));
@@ -118,10 +122,8 @@ fn projection_notes(projection: &ProjectionStatus) -> String {
 }
 
 fn group_notes(group: &GroupStatus) -> String {
-    let mut notes = Vec::new();
-    if let Some(error) = &group.error {
-        notes.push(error.clone());
-    }
+    let mut notes = retired(group.is_retired);
+    notes.extend(group.error.clone());
     let counts = [(group.pending, "pending"), (group.parked, "parked"), (group.timers, "timers")];
     for (count, what) in counts {
         if count > 0 {

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::page::Responder;
 use crate::app::App;
 use crate::error::{Error, Result};
+use crate::ops::FollowerKind;
 use crate::raw::Position;
 
 #[derive(Deserialize)]
@@ -70,6 +71,37 @@ pub(super) async fn group(
     let result = form.apply_to_group(&app).await;
     let query = serde_urlencoded::to_string([("group", &form.name)]).unwrap_or_default();
     responder.done(result, &format!("/parked?{query}"))
+}
+
+#[derive(Deserialize)]
+pub(super) struct GroupForm {
+    name: String,
+}
+
+pub(super) async fn retry_now(
+    responder: Responder,
+    State(app): State<App>,
+    Form(form): Form<GroupForm>,
+) -> Response {
+    let retry = async { app.group(&form.name)?.retry_now().await };
+    responder.done(retry.await, "/groups")
+}
+
+#[derive(Deserialize)]
+pub(super) struct RemovalForm {
+    kind: String,
+    name: String,
+}
+
+pub(super) async fn remove(
+    responder: Responder,
+    State(app): State<App>,
+    Form(RemovalForm { kind, name }): Form<RemovalForm>,
+) -> Response {
+    let kind = kind.parse();
+    let page = if matches!(kind, Ok(FollowerKind::Group)) { "/groups" } else { "/projections" };
+    let remove = async { app.inspector().remove(kind?, &name).await };
+    responder.done(remove.await, page)
 }
 
 /// Streams a backup. The first chunk is awaited before the headers are sent, so that an early

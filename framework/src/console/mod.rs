@@ -31,9 +31,10 @@ pub fn router(app: &App, access: Access) -> Router {
         .route("/", get(events::page))
         .route("/types", get(status::types))
         .route("/projections", get(status::projections).post(actions::projection))
-        .route("/groups", get(status::groups))
+        .route("/groups", get(status::groups).post(actions::retry_now))
         .route("/parked", get(status::parked))
         .route("/parked", post(actions::group))
+        .route("/remove", post(actions::remove))
         .route("/backup", get(actions::backup))
         .route(
             "/console.css",

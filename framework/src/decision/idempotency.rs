@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::limit::Limit;
 use crate::raw::record::{from_bytes, to_bytes};
 use crate::raw::{EventId, Head, Origin, Position, Span};
-use crate::store::{Range, Space, StateKey};
+use crate::store::{KeyedState, Range, Space, StateKey};
 
 /// The second byte of a stored key says whose it is. These numbers are stored.
 const ANONYMOUS: u8 = 0;
@@ -38,11 +38,11 @@ impl IdempotencyKey {
         Ok(Self { stored_as: owner.bytes(text), command })
     }
 
-    /// The key of a reaction's command, which no caller can give. It has no digest, so it also holds
-    /// if the command comes out differently in a second try.
-    pub fn of_reaction(name: &str, cause: EventId, number: u128) -> Self {
-        let owner = Space::Idempotency.key().bytes([REACTION]).part(name);
-        Self { stored_as: owner.bytes(to_bytes(&(cause, number))), command: 0 }
+    /// The key of a reaction's command, which no caller can give. In place of the command's digest
+    /// it has one of how its cause was split, so it also holds if a second try comes out differently.
+    pub fn of_reaction(name: &str, cause: EventId, number: u128, split: u64) -> Self {
+        let stored_as = reaction_prefix(name).bytes(to_bytes(&(cause, number)));
+        Self { stored_as, command: split.into() }
     }
 
     /// Whether this key is free again at the recorded time `now`, given its first use. The key of a
@@ -55,6 +55,31 @@ impl IdempotencyKey {
     pub(super) fn repeat_of(&self, first: KeyUse) -> Result<Success> {
         if first.command == self.command { Ok(first.success) } else { Err(Error::KeyReused) }
     }
+}
+
+fn reaction_prefix(name: &str) -> StateKey {
+    Space::Idempotency.key().bytes([REACTION]).part(name)
+}
+
+/// How the record at a position was split, for each part for which a reaction has run its command of
+/// this number. Keys of format 1 do not say, and are left out.
+pub(crate) async fn splits_reacted_to(
+    state: &dyn KeyedState,
+    name: &str,
+    position: Position,
+    number: u128,
+) -> Result<Vec<u64>> {
+    let owner = reaction_prefix(name);
+    let mut splits = Vec::new();
+    for (key, value) in state.range(Range::prefix(owner.clone().bytes(to_bytes(&position)))).await?
+    {
+        let (_, used_for): (EventId, u128) = from_bytes(&key.0[owner.0.len()..])?;
+        let split = from_bytes::<KeyUse>(&value)?.command as u64;
+        if used_for == number && split != 0 {
+            splits.push(split);
+        }
+    }
+    Ok(splits)
 }
 
 /// What a command that succeeded has appended.
@@ -173,7 +198,7 @@ mod tests {
             IdempotencyKey::new("k", &origin, 0).unwrap().stored_as.0,
             b"\x02\x01\x00\x02u1k"
         );
-        let reaction = IdempotencyKey::of_reaction("r", Position(300).into(), 5);
+        let reaction = IdempotencyKey::of_reaction("r", Position(300).into(), 5, 1);
         assert_eq!(reaction.stored_as.0, b"\x02\x02\x00\x01r\xac\x02\x00\x05");
     }
 

@@ -60,7 +60,7 @@ pub(crate) use self::batch::{Caller, DecisionBatch, Tip};
 pub(crate) use self::cache::{Cache, CachedModel};
 pub(crate) use self::command::Command;
 pub(crate) use self::handle::DecisionHandle;
-pub(crate) use self::idempotency::{IdempotencyKey, is_key_used_by, retime_key};
+pub(crate) use self::idempotency::{IdempotencyKey, is_key_used_by, retime_key, splits_reacted_to};
 pub(crate) use self::key_sweep::KeySweep;
 #[cfg(feature = "testing")]
 pub(crate) use self::query::{Attempt, MissingModels};

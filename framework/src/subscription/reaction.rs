@@ -8,16 +8,20 @@ use compact_str::ToCompactString;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::group::Settlement;
+use super::group::{Settlement, SplitMark};
 use super::{Consumer, Delivery, RegisteredGroup};
 use crate::actor::{ChildSpec, Worker};
-use crate::decision::{Decider, DecisionHandle, IdempotencyKey};
+use crate::decision::{Decider, DecisionHandle, IdempotencyKey, splits_reacted_to};
 use crate::error::{Error, ExecuteError, guarded, guarded_async};
 use crate::event::Event;
 use crate::raw::{Origin, Recorded};
+use crate::store::Store;
 
 /// Commands that one reaction has under way at a time.
 const CONCURRENCY: usize = 256;
+
+const SPLIT_DIFFERENTLY: &str =
+    "a release that splits this event differently has already reacted to some or all of its parts";
 
 /// What a reaction does, whatever its types.
 pub(super) struct Rule<E, D: Decider> {
@@ -45,7 +49,7 @@ impl<E: Event, D: Decider> Rule<E, D> {
         let title = format!("reaction `{}`", group.registration.name);
         let consumer = group.consumer.clone();
         let id = group.registration.id.first_name.clone();
-        let reaction = Arc::new(Reaction { id, decisions, rule: self });
+        let reaction = Arc::new(Reaction { id, store: consumer.store(), decisions, rule: self });
         ChildSpec::worker(title, move || ReactionActor {
             consumer: consumer.clone(),
             reaction: reaction.clone(),
@@ -57,6 +61,7 @@ impl<E: Event, D: Decider> Rule<E, D> {
 struct Reaction<E, D: Decider> {
     /// Its permanent id, so that its keys outlast a new name.
     id: String,
+    store: Arc<dyn Store>,
     decisions: DecisionHandle,
     rule: Rule<E, D>,
 }
@@ -89,7 +94,7 @@ impl<E: Event, D: Decider> Worker for ReactionActor<E, D> {
 
 impl<E: Event, D: Decider> Reaction<E, D> {
     async fn run(self: Arc<Self>, mut delivery: Delivery<E>) {
-        let job = self.execute(delivery.event(), delivery.recorded());
+        let job = self.execute(delivery.event(), delivery.recorded(), delivery.split);
         let settlement = match guarded_async(job).instrument(delivery.span().clone()).await {
             Ok(None) => Settlement::Done,
             Ok(Some(refusal)) => Settlement::Refused(refusal),
@@ -100,7 +105,12 @@ impl<E: Event, D: Decider> Reaction<E, D> {
     }
 
     /// Returns a refusal that is to be reported.
-    async fn execute(&self, event: &E, cause: &Recorded) -> Result<Option<String>, Error> {
+    async fn execute(
+        &self,
+        event: &E,
+        cause: &Recorded,
+        split: SplitMark,
+    ) -> Result<Option<String>, Error> {
         let id = cause.id().to_compact_string();
         let mut refusal = None;
         // An event that is part of no conversation begins one.
@@ -108,9 +118,18 @@ impl<E: Event, D: Decider> Reaction<E, D> {
         let user = cause.user().map(Into::into);
         let origin = Origin { user, correlation: Some(correlation), causation: Some(id) };
         for (number, command) in guarded(|| Ok((self.rule.commands)(event, cause)))? {
-            let key = IdempotencyKey::of_reaction(&self.id, cause.id(), number);
+            if split.may_have_differed {
+                let splits = splits_reacted_to(&*self.store, &self.id, cause.position(), number);
+                match splits.await?.into_iter().find(|earlier| *earlier != split.digest) {
+                    None => {}
+                    Some(SplitMark::WHOLE) => continue,
+                    Some(_) => return Ok(Some(SPLIT_DIFFERENTLY.to_owned())),
+                }
+            }
+            let key = IdempotencyKey::of_reaction(&self.id, cause.id(), number, split.digest);
             match self.decisions.execute(command, origin.clone(), Some(key)).await {
-                Ok(_) => {}
+                // A key of format 1 has no digest, and so seems to be that of another command.
+                Ok(_) | Err(ExecuteError::Failed(Error::KeyReused { .. })) => {}
                 Err(ExecuteError::Refused(reason)) => {
                     refusal = refusal.or((self.rule.report)(reason));
                 }

@@ -1,6 +1,7 @@
 //! Tools for your own tests. Feature `testing`.
 
 mod clock;
+mod follower_list;
 mod projection;
 mod scenario;
 mod schema_file;

@@ -8,7 +8,9 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
+use super::follower_list::FollowerList;
 use super::{diff, or_fail};
+use crate::app::{Builder, Declarations};
 use crate::error::{Error, Result};
 use crate::event::shape::Probe;
 use crate::event::{Appendable, Body, Declared, Event, Schema, Source, Types};
@@ -37,12 +39,19 @@ pub struct SchemaFile {
     path: PathBuf,
     schema: Schema,
     samples: Vec<Box<dyn Appendable>>,
+    app: Option<Declarations>,
 }
 
 impl SchemaFile {
     /// In a test, a relative path starts at the package's directory.
     pub fn new(path: impl Into<PathBuf>, schema: Schema) -> Self {
-        Self { path: path.into(), schema, samples: Vec::new() }
+        Self { path: path.into(), schema, samples: Vec::new(), app: None }
+    }
+
+    /// Checks an app's event types, and also records its followers. A new handler, group, reaction
+    /// or timer over recorded types must then say [where it starts](Builder::start).
+    pub fn for_app(path: impl Into<PathBuf>, app: Builder) -> Self {
+        Self { app: Some(app.declarations), ..Self::new(path, app.schema) }
     }
 
     /// Adds sample events.
@@ -63,7 +72,7 @@ impl SchemaFile {
     }
 
     fn run(self) -> Result<()> {
-        let Self { path, schema, samples } = self;
+        let Self { path, schema, samples, app } = self;
         let old_text = match fs::read_to_string(&path) {
             Ok(text) => text,
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
@@ -72,10 +81,14 @@ impl SchemaFile {
         let mut catalogue = parse(&old_text, &path)?;
         let types = Types::new(schema)?;
         catalogue.check(&types)?;
+        let mut followers = FollowerList::parse(&old_text);
+        if let Some(app) = &app {
+            followers.add(app, &catalogue, &types)?;
+        }
         admit_samples(&mut catalogue, &types, &samples)?;
         require_samples(&catalogue, &types, &path)?;
 
-        let new_text = render(&mut catalogue);
+        let new_text = render(&mut catalogue) + &followers.render();
         // Lines are compared, because a checkout may have changed the line endings.
         if new_text.lines().eq(old_text.lines()) {
             return Ok(());

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use super::backup::{everything, fill};
-use crate::support::bank::A;
+use crate::support::bank::{A, Booked, bank};
+use crate::support::jobs::next;
 use crate::support::log::second;
 use crate::support::sums::book;
 use crate::support::{Place, assert_mentions, until};
@@ -88,6 +89,30 @@ async fn only_the_token_gets_in_and_no_other_site_can_write() {
         StatusCode::SEE_OTHER
     );
     assert_eq!(app.group("jobs").unwrap().status().await.unwrap().parked, 0);
+}
+
+#[tokio::test]
+async fn it_retries_a_failed_job_and_removes_a_retired_follower() {
+    let place = Place::new();
+    place.open(bank().group(Group::<Booked>::new(HOSTILE))).await.shutdown().await.unwrap();
+    let hour = std::time::Duration::from_secs(3600);
+    let app = place.open(bank().group(Group::<Booked>::new("jobs").backoff(hour, hour))).await;
+    let router = console::router(&app, Access::guarded_by_host());
+    book(&app, [(0, 1)]).await;
+    let consumer = app.consumer::<Booked>("jobs").unwrap();
+    next(&consumer).await.nack("no paper");
+    let page = async || send(&router, "/groups", None, &[]).await.1;
+    until(async || page().await.contains("Retry now")).await;
+    assert_mentions(page().await, &["no paper", "Retired", "Remove it"]);
+    assert!(!page().await.contains(HOSTILE));
+
+    let post = async |path, form: &str| send(&router, path, Some(form), &[]).await.0;
+    assert_eq!(post("/groups", "name=jobs").await, StatusCode::SEE_OTHER);
+    assert_eq!(next(&consumer).await.attempt(), 2);
+    assert_eq!(post("/remove", "kind=group&name=jobs").await, StatusCode::BAD_REQUEST);
+    let retired = format!("kind=group&name={HOSTILE}");
+    assert_eq!(post("/remove", &retired).await, StatusCode::SEE_OTHER);
+    assert!(!page().await.contains("Retired"));
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ pub mod bank;
 pub mod child;
 pub mod files;
 mod gate;
+pub mod jobs;
 pub mod log;
 mod outcome;
 mod place;

@@ -26,7 +26,7 @@ fn the_event_types_can_read_all_that_was_ever_stored() {
     });
     let booked = |source| entries.clone().map(|entry| EntryBooked { entry, source });
 
-    SchemaFile::new("events.schema", timetrack::schema())
+    SchemaFile::for_app("events.schema", timetrack::builder())
         .samples([
             UnitChange::Added { unit, on, name: text(), parent: Some(unit) },
             UnitChange::Moved { unit, on, parent: Some(unit) },

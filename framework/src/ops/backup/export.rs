@@ -19,13 +19,14 @@ use super::frames::{BackupEncoder, BackupFrame};
 use crate::decision::is_key_used_by;
 use crate::error::{Error, Result, joined};
 use crate::evolution::{CatalogueEntry, audits_prefix};
-use crate::follow::{FollowerId, FollowerKind, FollowerState};
+use crate::follow::{FollowerId, FollowerKind, FollowerState, Work};
 use crate::log::Log;
 use crate::ops::Inspector;
 use crate::projection::Manifest;
 use crate::raw::record::{from_bytes, to_bytes};
 use crate::raw::{Position, Query, Span};
 use crate::store::{self, Range, Reader, Space, StateKey};
+use crate::subscription::GroupWork;
 
 /// What a backup at `head` keeps of a value of the keyed state, if anything.
 pub(crate) fn value_for_backup(
@@ -33,9 +34,12 @@ pub(crate) fn value_for_backup(
     value: Bytes,
     head: Position,
 ) -> Result<Option<Bytes>> {
-    if Space::Follower.holds(key) && FollowerId::of_key(key)?.kind == FollowerKind::Projection {
-        let FollowerState::<Manifest> { roster, work } = from_bytes(&value)?;
-        return Ok(Some(to_bytes(&FollowerState { roster, work: work.for_backup() })));
+    if Space::Follower.holds(key) {
+        return Ok(Some(match FollowerId::of_key(key)?.kind {
+            FollowerKind::Projection => with_work(&value, Manifest::for_backup)?,
+            FollowerKind::Group => with_work(&value, GroupWork::for_backup)?,
+            FollowerKind::Handler => value,
+        }));
     }
     let is_kept = if Space::Catalogue.holds(key) {
         // The first witness is the first event of its type.
@@ -47,6 +51,11 @@ pub(crate) fn value_for_backup(
         true
     };
     Ok(is_kept.then_some(value))
+}
+
+fn with_work<W: Work>(document: &[u8], change: fn(W) -> W) -> Result<Bytes> {
+    let FollowerState { roster, work } = from_bytes(document)?;
+    Ok(to_bytes(&FollowerState { roster, work: change(work) }))
 }
 
 fn state_frame(entries: Vec<(StateKey, Bytes)>, head: Position) -> Result<BackupFrame> {

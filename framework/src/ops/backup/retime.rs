@@ -17,7 +17,7 @@ use crate::store::{self, Space};
 /// Returns how many events that were. Import the copy into a new store.
 ///
 /// Positions, payloads and the order of times stay. So does any time that your own code has copied
-/// from a wrong one: into a payload, or into the due time of a pending timer.
+/// from a wrong one into a payload. Pending timers follow the new times.
 pub async fn retime(backup: impl AsRef<Path>, copy: impl AsRef<Path>) -> Result<u64> {
     store::check_path(backup.as_ref(), "a file")?;
     store::check_path(copy.as_ref(), "a file")?;

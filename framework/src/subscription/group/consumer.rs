@@ -10,6 +10,7 @@ use super::deliveries::{Claimed, Deliveries, Settlement, SplitMark};
 use crate::error::{Error, Result};
 use crate::log::{CauseSpans, Log};
 use crate::raw::Recorded;
+use crate::store::Store;
 
 pub(super) struct Dispatcher<E> {
     log: Arc<Log>,
@@ -62,6 +63,10 @@ impl<E> Dispatcher<E> {
 pub struct Consumer<E>(pub(super) Arc<Dispatcher<E>>);
 
 impl<E> Consumer<E> {
+    pub(in crate::subscription) fn store(&self) -> Arc<dyn Store> {
+        self.0.log.store.clone()
+    }
+
     /// Waits for the next event. `None` once the app has shut down.
     ///
     /// An error says why the group cannot go on for now, and it is fine to ask again. Dropping the

@@ -28,10 +28,15 @@ pub(in crate::subscription) enum Settlement {
 /// Says which way of splitting a record an event comes from.
 #[derive(Debug, Clone, Copy)]
 pub(in crate::subscription) struct SplitMark {
-    /// A digest of the ids of all parts. It is zero for a record that is not split.
+    /// A digest of the ids of all parts.
     pub digest: u64,
     /// Whether a release that splits the record differently may have had it before.
     pub may_have_differed: bool,
+}
+
+impl SplitMark {
+    /// The digest of a record that is not split.
+    pub const WHOLE: u64 = 1;
 }
 
 pub(super) struct Claimed<E> {

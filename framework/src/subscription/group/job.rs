@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::SplitMark;
 use crate::cluster::NodeId;
 use crate::follow::Release;
 use crate::raw::Position;
@@ -128,10 +129,10 @@ impl Outline {
         self.parts.iter().any(|part| part.is_selected)
     }
 
-    /// A digest of how the record is split. It is zero if the record is not.
+    /// A digest of how the record is split. It is [`SplitMark::WHOLE`] if the record is not.
     pub fn split_digest(&self) -> u64 {
         // The ids are hashes, but for the first.
-        self.parts.iter().fold(0, |digest, part| digest ^ part.id)
+        self.parts.iter().fold(SplitMark::WHOLE, |digest, part| digest ^ part.id)
     }
 }
 

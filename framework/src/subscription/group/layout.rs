@@ -49,6 +49,14 @@ pub(crate) struct GroupWork {
     pub(super) backlog: Option<InheritedBacklog>,
 }
 
+impl GroupWork {
+    /// What a backup keeps. Its times may be mended, so the jobs are read again after a restore.
+    pub(crate) fn for_backup(mut self) -> Self {
+        self.reviews.values_mut().for_each(|review| *review = Position::ZERO);
+        self
+    }
+}
+
 impl Work for GroupWork {
     const KIND: FollowerKind = FollowerKind::Group;
 }

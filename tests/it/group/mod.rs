@@ -1,17 +1,21 @@
 //! Promise 12 for persistent groups.
 
+mod keys;
+mod tries;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bailiwick::ops::{GroupControl, Parked};
+use bailiwick::ops::GroupControl;
 use bailiwick::*;
 use serde::{Deserialize, Serialize};
 
 use crate::support::bank::{Account, Booked, bank};
 use crate::support::child::{self, Child};
+use crate::support::jobs::{done, expect, next, parked};
 use crate::support::sums::book;
-use crate::support::{Place, assert_mentions, eventually, never, soon, until};
+use crate::support::{Place, assert_mentions, never, until};
 
 const AT_ONCE: Duration = Duration::from_millis(1);
 
@@ -22,31 +26,6 @@ fn jobs<E: Event>() -> Group<E> {
 async fn join<E: Event>(place: &Place, group: Group<E>) -> (App, Consumer<E>, GroupControl) {
     let app = place.open(App::builder().group(group)).await;
     (app.clone(), app.consumer("jobs").unwrap(), app.group("jobs").unwrap())
-}
-
-async fn next<E>(consumer: &Consumer<E>) -> Delivery<E> {
-    soon(consumer.next()).await.unwrap().unwrap()
-}
-
-/// The next delivery, which must be of this position.
-async fn expect<E>(consumer: &Consumer<E>, position: u64) -> Delivery<E> {
-    let delivery = next(consumer).await;
-    assert_eq!(delivery.recorded().position().0, position);
-    delivery
-}
-
-async fn parked(control: &GroupControl, count: usize) -> Vec<Parked> {
-    eventually(async || {
-        Some(control.parked(None, 1000).await.unwrap()).filter(|parked| parked.len() == count)
-    })
-    .await
-}
-
-async fn done(control: &GroupControl) {
-    until(async || {
-        control.status().await.is_ok_and(|status| status.lag == 0 && status.pending == 0)
-    })
-    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
