@@ -129,11 +129,15 @@ pub async fn consume(app: &App, group: &str, consumers: usize) -> Result<()> {
             }
         });
     }
-    while app.group(group)?.status().await?.position < head {
+    let parked = loop {
+        let status = app.group(group)?.status().await?;
+        if status.position >= head {
+            break status.parked;
+        }
         tokio::time::sleep(Duration::from_millis(5)).await;
-    }
+    };
     anyhow::ensure!(
-        acknowledged.load(Ordering::Relaxed) == head.0,
+        acknowledged.load(Ordering::Relaxed) + parked == head.0,
         "an event was delivered twice or never"
     );
     Ok(())

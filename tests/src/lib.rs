@@ -22,5 +22,6 @@ pages! {
     Projections "docs/projections.md"
     Timelines "docs/timelines.md"
     Subscriptions "docs/subscriptions.md"
+    Deploying "docs/deploying.md"
     Operations "docs/operations.md"
 }

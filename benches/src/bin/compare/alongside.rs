@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use bailiwick::timeline::Timeline;
 use bailiwick::{App, Group, raw};
 use bailiwick_benches::clients::{self, Load, p99};
@@ -71,6 +71,27 @@ pub fn group(bench: &Bench) -> Result<Row> {
             clients::consume(&app, "jobs", 8).await.map(|()| Sample::since(start, EVENTS))
         })
     })
+}
+
+/// Jobs of an ordered group beside 5,000 parked keys, and beside none.
+pub fn group_parked(bench: &Bench) -> Result<Row> {
+    const EVENTS: usize = 100_000;
+    let side = |parked: u32| {
+        let group = Group::<Subscribed>::new("jobs").ordered_by::<CourseId>().attempts(1);
+        bench.with_app(App::builder().group(group), async move |app| {
+            let stuck = Population::SPREAD.history(parked as usize).zip(school::COURSES..);
+            let stuck = stuck.map(|(event, id)| Subscribed { course: CourseId(id), ..event });
+            school::fill(&app, stuck).await?;
+            let consumer = app.consumer::<Subscribed>("jobs")?;
+            for _ in 0..parked {
+                consumer.next().await?.context("the app has closed")?.nack("stuck");
+            }
+            school::fill(&app, Population::SPREAD.history(EVENTS)).await?;
+            let start = Instant::now();
+            clients::consume(&app, "jobs", 8).await.map(|()| Sample::since(start, EVENTS))
+        })
+    };
+    bench.alternate("acks/s", &|| side(5000), &[("ours with none parked", &|| side(0))])
 }
 
 /// From sending a command on an idle system to its receipt, or on to a view that shows it.

@@ -37,6 +37,7 @@ const WORKLOADS: &[Workload] = &[
     ("projected", alongside::projected),
     ("idle-subscribers", alongside::idle_subscribers),
     ("group", alongside::group),
+    ("group-parked", alongside::group_parked),
     ("overload", alongside::overload),
     ("pg-64", |bench| postgres::compare(bench, 64)),
     ("pg-single", |bench| postgres::compare(bench, 1)),
