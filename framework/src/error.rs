@@ -34,8 +34,15 @@ pub enum Error {
     Invalid(String),
     /// The program is at fault: its builder, or one of its trait implementations.
     Program(String),
-    /// This user has already used the idempotency key for another command.
-    KeyReused,
+    /// This user has already used the idempotency key for a command that differs, and that one has
+    /// taken effect. Look at it before you send this one under a new key.
+    #[non_exhaustive]
+    KeyReused {
+        /// The position of the first command's receipt: that of its last event, if it has any.
+        position: Position,
+        /// How many events it has stored.
+        events: usize,
+    },
     /// Your code panicked: a decider, a fold, an upcaster or a serde implementation.
     Panicked(String),
     /// A value could not be read back after storing, so it was not stored.
@@ -136,7 +143,7 @@ impl Error {
     /// Who can do something about it.
     pub fn kind(&self) -> ErrorKind {
         match self {
-            Self::Limit { .. } | Self::Invalid(_) | Self::KeyReused => ErrorKind::Input,
+            Self::Limit { .. } | Self::Invalid(_) | Self::KeyReused { .. } => ErrorKind::Input,
             Self::File { source, .. } if is_wrong_path(source) => ErrorKind::Input,
             Self::File { .. }
             | Self::Store(_)
@@ -210,8 +217,13 @@ impl fmt::Display for Error {
             Self::Invalid(message) | Self::Program(message) | Self::Schema(message) => {
                 f.write_str(message)
             }
-            Self::KeyReused => {
-                f.write_str("the idempotency key was already used for another command")
+            Self::KeyReused { position, events } => {
+                f.write_str("the idempotency key was already used for another command, which ")?;
+                match events {
+                    0 => write!(f, "succeeded without events at position {position}"),
+                    1 => write!(f, "stored the event at position {position}"),
+                    _ => write!(f, "stored {events} events, up to position {position}"),
+                }
             }
             Self::Panicked(message) => write!(f, "panicked: {message}"),
             Self::Unstorable { name, problem } => write!(f, "`{name}` cannot be stored: {problem}"),
@@ -290,12 +302,18 @@ pub enum ExecuteError<R> {
     /// The decider, or an append's condition, said no. Nothing was written.
     #[error("{0}")]
     Refused(R),
-    /// Something failed. Nothing was written.
-    #[error("nothing was written: {0}")]
+    /// Something failed, and this call wrote nothing. With [`Error::KeyReused`], an earlier call under
+    /// the same key did take effect.
+    #[error("{preface}{0}", preface = failure_preface(.0))]
     Failed(#[source] Error),
     /// The commit failed in a way that leaves open whether the events were stored. Send the command
     /// again under the same idempotency key to find out. Until its key can be looked up, such a
     /// command gets this answer too.
     #[error("the outcome is unknown: {0}")]
     Unknown(#[source] Error),
+}
+
+/// A client who reads that nothing was written would send a payment again under a new key.
+fn failure_preface(error: &Error) -> &'static str {
+    if matches!(error, Error::KeyReused { .. }) { "" } else { "nothing was written: " }
 }

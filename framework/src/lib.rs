@@ -95,7 +95,7 @@ pub use subscription::{Batch, Consumer, Delivery, Group, Handler, Timer, async_t
 /// The types in the signatures of [`App`]'s methods. A call takes options, and runs when it is
 /// awaited or, as a stream, polled.
 pub mod call {
-    pub use crate::app::{Execute, ModelRead, Read, View, Views};
+    pub use crate::app::{Execute, ModelRead, Read, Retract, View, Views};
     pub use crate::decision::Append;
     pub use crate::event::Appendable;
     pub use crate::projection::Prefix;

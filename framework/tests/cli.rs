@@ -107,7 +107,7 @@ async fn it_shows_a_store_without_its_types() {
             && !table.contains('\u{1b}'),
         "{table}"
     );
-    assert!(run("read data --tag room").unwrap_err().contains("key:value"));
+    assert!(run("read data --tag=").unwrap_err().contains("must not be empty"));
     assert!(run("completions bash").unwrap().contains("reindex"));
 }
 

@@ -1,6 +1,7 @@
 //! The derive macros of Bailiwick. Use them through the `bailiwick` crate.
 
 mod event;
+mod hygiene;
 mod model;
 mod query;
 mod tag;
@@ -37,7 +38,7 @@ pub fn derive_event(input: TokenStream) -> TokenStream {
 /// Declares what a model folds: `#[model(events = Set, by = Key, last)]`.
 ///
 /// `by` is a tag type or a tuple of them; without it the model folds every event of the set. With
-/// `last` it folds only the newest one.
+/// `last` it folds only the newest one that has not been retracted.
 #[proc_macro_derive(Model, attributes(model))]
 pub fn derive_model(input: TokenStream) -> TokenStream {
     derive(input, model::expand)

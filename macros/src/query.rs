@@ -7,6 +7,7 @@ use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
 use syn::{DeriveInput, Expr, Ident, Token, Type};
 
+use crate::hygiene::with_one_self;
 use crate::{Expansion, error, inside, refuse_generics};
 
 /// `name: Model = key`
@@ -24,11 +25,15 @@ impl Parse for Entry {
         }
         let ty = input.parse()?;
         let key = input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?;
-        Ok(Self { name, ty, key })
+        Ok(Self { name, ty, key: key.map(ungrouped_key) })
     }
 }
 
 impl Entry {
+    fn model(&self) -> &Type {
+        inside(&self.ty, &["Each", "Option"]).unwrap_or(&self.ty)
+    }
+
     /// The entry's type in the state, and the expression that asks for it.
     fn expand(&self) -> darling::Result<(TokenStream, TokenStream)> {
         let ty = &self.ty;
@@ -76,6 +81,11 @@ impl Entry {
 /// A type that has passed through `macro_rules!` is wrapped in a group.
 fn ungrouped(token: TokenTree) -> TokenStream {
     if let TokenTree::Group(group) = &token { group.stream() } else { token.into() }
+}
+
+/// The same goes for an expression.
+fn ungrouped_key(key: Expr) -> Expr {
+    if let Expr::Group(group) = key { ungrouped_key(*group.expr) } else { key }
 }
 
 /// Whether `name` stands in these tokens other than as a field or a method.
@@ -128,6 +138,20 @@ pub fn expand(input: &DeriveInput) -> Expansion {
     let names = entries.iter().map(|entry| &entry.name);
     // The key expressions and model types are in its scope, so it must hide none of their names.
     let state = format_ident!("__{}State", name);
+    let ask = with_one_self(quote! {
+        fn state<'state>(
+            &self,
+            __models: &::bailiwick::Models<'state>,
+        ) -> ::core::result::Result<#state<'state>, ::bailiwick::Missing> {
+            #(#steps)*
+            #(let #pending = #pending?;)*
+            ::core::result::Result::Ok(#state {
+                #(#names,)*
+                __lifetime: ::core::marker::PhantomData,
+            })
+        }
+    });
+    let models = entries.iter().map(Entry::model);
     Ok(quote! {
         #[allow(private_interfaces, missing_docs, missing_debug_implementations, dead_code)]
         const _: () = {
@@ -141,16 +165,10 @@ pub fn expand(input: &DeriveInput) -> Expansion {
             impl ::bailiwick::Query for #name {
                 type State<'state> = #state<'state>;
 
-                fn state<'state>(
-                    &self,
-                    __models: &::bailiwick::Models<'state>,
-                ) -> ::core::result::Result<#state<'state>, ::bailiwick::Missing> {
-                    #(#steps)*
-                    #(let #pending = #pending?;)*
-                    ::core::result::Result::Ok(#state {
-                        #(#names,)*
-                        __lifetime: ::core::marker::PhantomData,
-                    })
+                #ask
+
+                fn require_models(__schema: ::bailiwick::Schema) -> ::bailiwick::Schema {
+                    __schema #(.model::<#models>())*
                 }
             }
         };

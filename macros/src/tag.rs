@@ -3,7 +3,7 @@
 use darling::FromAttributes;
 use quote::quote;
 use syn::ext::IdentExt;
-use syn::{Data, DeriveInput, Fields, LitStr};
+use syn::{Data, DeriveInput, Fields, LitStr, Type};
 
 use crate::{Expansion, error, inside, refuse_generics};
 
@@ -40,6 +40,11 @@ pub fn expand(input: &DeriveInput) -> Expansion {
         );
         return error(&only.ty, &advice);
     }
+    if let Some(field) = fields.iter().find(|field| is_hashed(&field.ty)) {
+        let advice =
+            "equal values would be spelled in different orders; use a `BTreeSet` or a `BTreeMap`";
+        return error(&field.ty, advice);
+    }
     // Field names stay out of the spelling, so that they can change.
     let value = match fields {
         Fields::Named(_) => {
@@ -59,4 +64,8 @@ pub fn expand(input: &DeriveInput) -> Expansion {
             }
         }
     })
+}
+
+fn is_hashed(ty: &Type) -> bool {
+    inside(ty, &["HashSet", "HashMap"]).is_some()
 }

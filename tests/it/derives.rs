@@ -6,9 +6,9 @@ use bailiwick::testing::Scenario;
 use bailiwick::*;
 use serde::{Deserialize, Serialize};
 
-use crate::support::Place;
 use crate::support::bank::{A, Account, B, Booked, bank};
 use crate::support::log::{events, positions};
+use crate::support::{Place, refusal};
 
 #[test]
 fn compile_fail() {
@@ -110,4 +110,80 @@ async fn sets_nest_and_inline_variants_take_raw_names_and_serde_options() {
     assert_eq!(events(app.read(raw::Query::all()).of::<Outer>()).await, all);
     assert_eq!(positions(app.read(raw::Query::tag(&B))).await, [1, 3]);
     assert_eq!(positions(app.read(raw::Query::types(["loop", "group.formed"]))).await, [2, 3]);
+}
+
+/// Names, types and some expressions come from the caller, and the rest from the macro's body.
+macro_rules! declare {
+    (
+        $tag:ident { $id:ident }, $event:ident { $field:ident: $tags:ty } = $computed:expr,
+        $set:ident::$variant:ident = $name:literal, $model:ident, $command:ident = $key:expr, $keys:expr
+    ) => {
+        #[derive(Tag, Debug, Clone, Serialize, Deserialize)]
+        #[tag(key = $name)]
+        struct $tag {
+            $id: String,
+        }
+
+        #[derive(Event, Debug, Serialize, Deserialize)]
+        #[tag($tag = $computed)]
+        #[tag(Account = Account(self.own))]
+        struct $event {
+            #[tag]
+            $field: $tags,
+            own: u32,
+        }
+
+        #[derive(Event, Debug)]
+        enum $set {
+            Wrapped($event),
+            #[event(name = $name)]
+            #[tag($tag = $tag { $id: $field.0.to_string() })]
+            $variant {
+                #[tag]
+                $field: Account,
+            },
+        }
+
+        #[derive(Model, Default, Clone)]
+        #[model(events = $set, by = ($tag, Account))]
+        struct $model(usize);
+
+        #[derive(Query)]
+        #[query(given: $model = $key, each: Each<$model> = $keys, own: $model = (self.0, B))]
+        struct $command($tag, Vec<($tag, Account)>);
+
+        impl Decider for $command {
+            type Event = $set;
+            type Error = [usize; 3];
+
+            fn decide(&self, state: Self::State<'_>, _: &Context) -> Result<Vec<$set>, [usize; 3]> {
+                Err([state.given.0, state.each.values().len(), state.own.0])
+            }
+        }
+    };
+}
+
+#[tokio::test]
+async fn every_derive_works_inside_macro_rules() {
+    declare!(
+        Shelf { code },
+        Stocked { owners: [Account; 1] } = Shelf { code: self.own.to_string() },
+        Stock::Counted = "counted",
+        Moves,
+        Count = (self.0, A),
+        self.1
+    );
+
+    impl Evolve for Moves {
+        fn evolve(&mut self, _: &(Shelf, Account), _: &Stock, _: &Recorded) {
+            self.0 += 1;
+        }
+    }
+
+    let place = Place::new();
+    let app = place.open(App::builder().events::<Stock>().decider::<Count>()).await;
+    let stocked = Stock::Wrapped(Stocked { owners: [A], own: B.0 });
+    app.append([stocked, Stock::Counted { owners: B }], None).await.unwrap();
+    let shelf = || Shelf { code: "1".into() };
+    assert_eq!(refusal(app.execute(Count(shelf(), vec![(shelf(), A)])).await), [1, 1, 2]);
 }

@@ -39,7 +39,7 @@ async fn a_key_is_free_from_the_moment_that_it_is_older_than_the_retention() {
     assert_eq!(deposit(&app, "k").await, Position(1));
     assert!(matches!(
         failure(app.execute(Book(A, 7)).idempotency_key("k").await),
-        Error::KeyReused
+        Error::KeyReused { .. }
     ));
 
     clock.advance(SignedDuration::from_nanos(1));

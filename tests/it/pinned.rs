@@ -6,9 +6,10 @@ use bailiwick::testing::TestClock;
 use bailiwick::*;
 use futures_util::TryStreamExt;
 use tempfile::TempDir;
+use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
 use crate::support::Place;
-use crate::support::bank::{A, Book, bank};
+use crate::support::bank::{A, Book, Booked, bank};
 use crate::support::log::second;
 
 /// The backup, in format 1, of a store in which one command has run, under an idempotency key.
@@ -69,5 +70,51 @@ async fn a_restored_idempotency_key_still_knows_its_command() {
     let repeated = app.execute(Book(A, 100)).user("u1").idempotency_key("first").await;
     assert_eq!(repeated.unwrap().position, Position(1));
     let other = app.execute(Book(A, 101)).user("u1").idempotency_key("first").await;
-    assert!(matches!(other, Err(ExecuteError::Failed(Error::KeyReused))));
+    assert!(matches!(other, Err(ExecuteError::Failed(Error::KeyReused { .. }))));
+}
+
+/// [`BACKUP`], with the key of a command that format 1 encoded as these bytes.
+fn backup_with_command(encoding: &[u8]) -> Vec<u8> {
+    let key_use = [&postcard::to_stdvec(&xxh3_128(encoding)).unwrap(), BACKUP[13]].concat();
+    let state = [&BACKUP[5..12].concat(), &[key_use.len() as u8][..], &key_use].concat();
+    let frames = [(b'H', vec![1]), (b'S', state), (b'E', BACKUP[16..18].concat()), (b'Z', vec![])];
+    let mut file = BACKUP[0].to_vec();
+    let mut checksum = 0;
+    for (kind, body) in frames {
+        let frame = [&[kind][..], &(body.len() as u64).to_le_bytes(), &body].concat();
+        checksum = xxh3_64_with_seed(&frame, checksum);
+        file.extend([&frame[..], &checksum.to_le_bytes()].concat());
+    }
+    file
+}
+
+#[tokio::test]
+async fn a_key_of_format_1_still_knows_a_command_with_optional_fields() {
+    #[derive(Query, serde::Serialize)]
+    #[query()]
+    struct Pay {
+        tip: Option<u8>,
+        fee: Option<u8>,
+    }
+
+    impl Decider for Pay {
+        type Event = Booked;
+        type Error = ();
+
+        fn decide(&self, _: Self::State<'_>, _: &Context) -> Result<Vec<Booked>, ()> {
+            Err(())
+        }
+    }
+
+    let files = TempDir::new().unwrap();
+    let file = files.path().join("backup");
+    std::fs::write(&file, backup_with_command(b"\x03Pay\x01\x01\x07\x01\x00\x00")).unwrap();
+    let place = Place::new();
+    ops::import(&place.location, &file, |_, _| {}).await.unwrap();
+    let app = place.open(bank().clock(TestClock::new(second(1)).reader())).await;
+
+    let pay = |tip, fee| app.execute(Pay { tip, fee }).user("u1").idempotency_key("first");
+    assert_eq!(pay(Some(7), None).await.unwrap().position, Position(1));
+    let other = pay(None, Some(7)).await;
+    assert!(matches!(other, Err(ExecuteError::Failed(Error::KeyReused { .. }))));
 }

@@ -146,7 +146,6 @@ async fn typed_and_raw_events_share_one_log() {
     assert_eq!(positions(app.read(Query::tag(&A))).await, [1, 2]);
     let typed = events(app.read(Query::tag(&A)).of::<Booked>()).await;
     assert_eq!(typed, [Booked { account: A, amount: 1 }]);
-    assert!(positions(app.read(Query::types(["Noted"])).of::<Booked>()).await.is_empty());
 
     let copied = events(app.read(Query::tag(&B))).await.remove(0);
     for forged in [Event::new("Booked", []), copied] {
@@ -172,4 +171,39 @@ async fn rare_matches_in_long_stretches_come_in_order_beside_frequent_ones() {
         assert_eq!(positions(read()).await, expected);
         assert!(positions(read().backwards()).await.iter().rev().eq(&expected));
     }
+}
+
+#[tokio::test]
+async fn an_append_needs_an_event_but_a_decision_does_not() {
+    let place = Place::new();
+    let app = place.open(bank()).await;
+    for condition in [None, Some(Condition::none_match(Query::all()))] {
+        let error = failure(app.append(Vec::<Event>::new(), condition).await);
+        assert!(matches!(error, Error::Invalid(_)));
+        assert_mentions(error, &["at least one event"]);
+    }
+    assert!(app.execute(Book(A, 0)).await.unwrap().events.is_empty());
+    app.health().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_raw_tag_needs_no_colon() {
+    let place = Place::new();
+    let app = place.open(App::builder()).await;
+    let tags = ["tag1", "tag1:", ":tag1", "tag"].map(|text| text.parse::<Tag>().unwrap());
+    let claim = |app: &App, tag: &Tag| {
+        let unused = Condition::none_match(Query::tag(tag.clone()));
+        app.append([Event::new("X", []).tagged(tag.clone())], Some(unused))
+    };
+    for tag in &tags {
+        claim(&app, tag).await.unwrap();
+    }
+    app.shutdown().await.unwrap();
+
+    let app = place.open(App::builder()).await;
+    for (tag, position) in tags.iter().zip(1..) {
+        assert_eq!(refusal(claim(&app, tag).await).position, Position(position));
+    }
+    assert_eq!(app.json(Position(1)).await.unwrap()["tags"][0], "tag1");
+    assert!(matches!("".parse::<Tag>(), Err(Error::Invalid(_))));
 }

@@ -206,3 +206,30 @@ async fn more_timers_than_the_window_holds_go_off_by_the_real_clock() {
     assert_eq!(charges.len(), 1500);
     assert!(charges.iter().all(|(_, recorded)| recorded.time() >= at));
 }
+
+#[tokio::test]
+async fn a_retraction_can_set_a_timer() {
+    struct ReversalFee;
+
+    impl Timer for ReversalFee {
+        const NAME: &str = "reversal fee";
+        type Event = timeline::OrRetracted<Ordered>;
+        type Key = ();
+        type Command = Charge;
+
+        fn due(event: &Self::Event, recorded: &Recorded) -> Option<Timestamp> {
+            matches!(event, timeline::OrRetracted::Retracted(_)).then(|| recorded.time())
+        }
+
+        fn command((): &(), _: &Self::Event) -> Charge {
+            Charge(A, 1)
+        }
+    }
+
+    let place = Place::new();
+    let app = place.open(bank().events::<Retracted<Ordered>>().timer::<ReversalFee>()).await;
+    app.execute(Book(A, 10)).await.unwrap();
+    let order = app.append([Ordered(1)], None).await.unwrap().position;
+    app.retract::<Ordered>(order.into()).await.unwrap();
+    until(async || app.model::<Balance>(&A).await.unwrap().amount == 9).await;
+}

@@ -49,6 +49,12 @@ impl Builder {
         self
     }
 
+    /// Has a decider checked at open, as [`Schema::decider`] does. The commands of reactions and
+    /// timers always are.
+    pub fn decider<D: Decider>(self) -> Self {
+        self.schema(Schema::new().decider::<D>())
+    }
+
     /// Keeps a projection, and declares its events.
     pub fn projection<P: Projection>(self) -> Self {
         let register: Register = Box::new(|app, starts| {
@@ -90,12 +96,13 @@ impl Builder {
         group: Group<E>,
         react: impl Fn(&E, &Recorded) -> Option<D> + Send + Sync + 'static,
     ) -> Self {
-        self.consumed_group(group, |group, decisions| Some(start_reaction(group, decisions, react)))
+        self.decider::<D>()
+            .consumed_group(group, |group, decisions| Some(start_reaction(group, decisions, react)))
     }
 
     /// Runs a timer, and declares its events.
     pub fn timer<T: Timer>(self) -> Self {
-        self.consumed_group(timer_group::<T>(), |group, decisions| {
+        self.decider::<T::Command>().consumed_group(timer_group::<T>(), |group, decisions| {
             Some(start_timer::<T>(group, decisions))
         })
     }

@@ -1,5 +1,6 @@
 //! A command or an append, before it is sent.
 
+use std::convert::Infallible;
 use std::future::IntoFuture;
 
 use compact_str::CompactString;
@@ -7,23 +8,24 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use super::App;
-use crate::decision::{Append, Command, Decider, IdempotencyKey, Receipt};
-use crate::error::{ExecuteError, Result, guarded};
-use crate::event::{Appendable, canonical};
+use super::retract::Retract;
+use crate::decision::{Append, Command, CommandDigest, Decider, IdempotencyKey, Receipt};
+use crate::error::{Error, ErrorKind, ExecuteError, Result, guarded};
+use crate::event::canonical::{self, OptionalFields};
+use crate::event::{Appendable, Event, Retracted};
 use crate::raw::{Conflict, Origin};
 
-/// Digests a command. Only a call with a key has one, so only then must the command be `Serialize`.
-type Digest<T> = fn(&T) -> Result<u128>;
 type Executing<E, R> = BoxFuture<'static, Result<Receipt<E>, ExecuteError<R>>>;
 
-/// A call of [`App::execute`] or [`App::append`]. Nothing happens until it is awaited.
+/// A call of [`App::execute`], [`App::append`] or [`App::retract`]. Nothing happens until it is awaited.
 #[must_use = "nothing happens until this is awaited"]
 #[derive(Debug)]
 pub struct Execute<T> {
     app: App,
     command: T,
     origin: Origin,
-    key: Option<(CompactString, Digest<T>)>,
+    /// Only a call with a key needs a digest, so only then must the command be `Serialize`.
+    key: Option<(CompactString, CommandDigest<T>)>,
 }
 
 impl<T> Execute<T> {
@@ -35,7 +37,7 @@ impl<T> Execute<T> {
     fn checked_key(&self) -> Result<Option<IdempotencyKey>> {
         self.origin.check()?;
         let Some((text, digest)) = &self.key else { return Ok(None) };
-        let digest = guarded(|| digest(&self.command))?;
+        let digest = guarded(|| digest(&self.command, OptionalFields::ByName))?;
         IdempotencyKey::new(text, &self.origin, digest).map(Some)
     }
 
@@ -65,8 +67,11 @@ impl<D: Decider + Serialize> Execute<D> {
     /// [`key_retention`](crate::Builder::key_retention). A repeat gets the first
     /// receipt and writes nothing; another command under the same key gets
     /// [`Error::KeyReused`](crate::Error::KeyReused). A refusal does not use the key up.
+    ///
+    /// Commands are compared by their serde names and values. A field that is `None` does not count,
+    /// so a later release can add one.
     pub fn idempotency_key(self, key: impl AsRef<str>) -> Self {
-        Self { key: Some((key.as_ref().into(), canonical::digest)), ..self }
+        Self { key: Some((key.as_ref().into(), canonical::digest_with)), ..self }
     }
 }
 
@@ -78,11 +83,39 @@ impl<E: Appendable> Execute<Append<E>> {
     }
 }
 
+impl<E: Event> Execute<Retract<E>> {
+    /// Makes the retraction safe to send again, as for a command.
+    pub fn idempotency_key(self, key: impl AsRef<str>) -> Self {
+        let digest: CommandDigest<Retract<E>> = |retract, _| canonical::digest(&retract.target);
+        Self { key: Some((key.as_ref().into(), digest)), ..self }
+    }
+
+    /// Reads the target, and appends its retraction.
+    async fn run(self) -> Result<Receipt<Retracted<E>>, ExecuteError<Infallible>> {
+        let key = self.checked_key().map_err(ExecuteError::Failed)?;
+        let retraction = match self.command.with_copy(&self.app).await {
+            Ok(retraction) => retraction,
+            // The key has not been looked up, so this may be the repeat of a success.
+            Err(error) if key.is_some() && error.kind() != ErrorKind::Input => {
+                return Err(ExecuteError::Unknown(error));
+            }
+            Err(error) => return Err(ExecuteError::Failed(error)),
+        };
+        let append = Append::new(vec![retraction], None);
+        self.app.0.decisions.execute(append, self.origin, key).await.map_err(|error| match error {
+            ExecuteError::Refused(_) => unreachable!("it has no condition"),
+            ExecuteError::Failed(error) => ExecuteError::Failed(error),
+            ExecuteError::Unknown(error) => ExecuteError::Unknown(error),
+        })
+    }
+}
+
 /// The first step of every command and append. The next is in `decision/handle.rs`.
 fn send<C: Command>(call: Execute<C>) -> Executing<C::Event, C::Refusal> {
     Box::pin(async move {
         let key = call.checked_key().map_err(ExecuteError::Failed)?;
-        call.app.0.decisions.execute(call.command, call.origin, key).await
+        let digest = call.key.map(|(_, digest)| digest);
+        call.app.0.decisions.execute_digested(call.command, call.origin, key, digest).await
     })
 }
 
@@ -100,6 +133,19 @@ impl<E: Appendable> IntoFuture for Execute<Append<E>> {
     type IntoFuture = Executing<E, Conflict>;
 
     fn into_future(self) -> Self::IntoFuture {
+        if self.command.events().is_empty() {
+            let error = Error::Invalid("an append needs at least one event".into());
+            return Box::pin(async { Err(ExecuteError::Failed(error)) });
+        }
         send(self)
+    }
+}
+
+impl<E: Event> IntoFuture for Execute<Retract<E>> {
+    type Output = Result<Receipt<Retracted<E>>, ExecuteError<Infallible>>;
+    type IntoFuture = Executing<Retracted<E>, Infallible>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(self.run())
     }
 }

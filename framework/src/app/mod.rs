@@ -12,6 +12,7 @@ mod lifetime;
 mod model;
 mod monitor;
 mod read;
+mod retract;
 mod status;
 mod view;
 
@@ -30,6 +31,7 @@ use self::monitor::Monitor;
 #[cfg(feature = "console")]
 pub(crate) use self::monitor::{SAMPLE_PERIOD, SAMPLES};
 pub use self::read::Read;
+pub use self::retract::Retract;
 pub use self::status::{BackfillStatus, Status};
 pub use self::view::{View, Views};
 use crate::actor::Supervisor;
@@ -40,7 +42,7 @@ use crate::event::{Appendable, Event};
 use crate::follow::Hub;
 use crate::log::Log;
 use crate::projection::{Projection, Projector, ViewReader};
-use crate::raw::{self, Condition, Known, Position};
+use crate::raw::{self, Condition, EventId, Known, Position};
 use crate::subscription::{Consumer, GroupControl, Subscription};
 
 /// An open store, with the actors that serve it. Clones are cheap, and share everything.
@@ -74,13 +76,20 @@ impl App {
         Execute::new(self, decider)
     }
 
-    /// Appends events, typed or raw, unless the condition fails. Await it for the receipt.
+    /// Appends one or more events, typed or raw, unless the condition fails. Await it for the receipt.
     pub fn append<E: Appendable>(
         &self,
         events: impl IntoIterator<Item = E>,
         condition: Option<Condition>,
     ) -> Execute<Append<E>> {
         Execute::new(self, Append::new(events.into_iter().collect(), condition))
+    }
+
+    /// Appends the [retraction](crate::Retracted) of an event of the set `E`. Await it for the receipt.
+    ///
+    /// It fails with [`Error::Invalid`] if there is no such event, or it is already retracted.
+    pub fn retract<E: Event>(&self, target: EventId) -> Execute<Retract<E>> {
+        Execute::new(self, Retract::new(target))
     }
 
     /// Reads the events that match a query, upcast, as a stream. Or await it for all of them.

@@ -40,11 +40,12 @@ impl Read {
         Self { app: app.clone(), selection: Selection::raw(query), bounds, started: None }
     }
 
-    /// Keeps only the events of the set `E`, and decodes them.
+    /// Keeps only the events of the set `E`, and decodes them. If the query names only other types,
+    /// the read fails.
     pub fn of<E: Event>(self) -> Read<E> {
         Read {
             app: self.app,
-            selection: Selection::typed(self.selection.query),
+            selection: Selection::filtered(self.selection.query),
             bounds: self.bounds,
             started: None,
         }

@@ -8,7 +8,7 @@ use super::App;
 use super::monitor::Monitor;
 use crate::error::{Error, ExecuteError, Result};
 use crate::projection::ProjectionStatus;
-use crate::raw::{self, Position};
+use crate::raw::Position;
 use crate::real_time;
 use crate::store::Store;
 use crate::subscription::{GroupStatus, HandlerStatus};
@@ -80,7 +80,7 @@ impl App {
     /// 2 seconds, the error names it.
     pub async fn health(&self) -> Result<()> {
         let probe = async {
-            self.append(Vec::<raw::Event>::new(), None).await?;
+            self.0.decisions.take_empty_turn().await?;
             self.0.log.store.probe().await.map_err(ExecuteError::Failed)
         };
         let answer = tokio::select! {

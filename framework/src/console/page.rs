@@ -116,7 +116,7 @@ mod tests {
     fn the_status_of_a_failure_follows_its_kind() {
         let cases = [
             (Error::Invalid("no such action".into()), 400),
-            (Error::KeyReused, 400),
+            (Error::KeyReused { position: crate::Position(1), events: 1 }, 400),
             (Error::Closed, 503),
             (Error::store("the disk is full"), 503),
             (Error::Panicked("in a fold".into()), 500),

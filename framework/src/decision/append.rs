@@ -10,6 +10,7 @@ use super::decider::Context;
 use super::fold::{Fold, FoldKind, KnownSets, ModelKey};
 use super::query::{Missing, Models};
 use crate::error::Result;
+use crate::event::canonical::OptionalFields;
 use crate::event::{Appendable, Types, canonical};
 use crate::raw::{Condition, Conflict, Position, Query, Stored, Tags};
 
@@ -25,13 +26,17 @@ impl<E: Appendable> Append<E> {
         Self { events, condition: condition.map(|condition| (unique_key(&condition), condition)) }
     }
 
+    pub(crate) fn events(&self) -> &[E] {
+        &self.events
+    }
+
     /// What a repeat under an idempotency key must equal. The condition is left out, because a
     /// caller who tries again may have read further.
-    pub(crate) fn digest(&self) -> Result<u128> {
+    pub(crate) fn digest(&self, optional_fields: OptionalFields) -> Result<u128> {
         let mut contents = Vec::with_capacity(self.events.len());
         for event in &self.events {
             let label = event.typed().map(|label| (label.name, label.retracts));
-            contents.push((label, event.digest()?));
+            contents.push((label, event.digest_with(optional_fields)?));
         }
         canonical::digest(&contents)
     }
@@ -71,6 +76,10 @@ impl<E: Appendable> Command for Append<E> {
         })
     }
 
+    fn take_back(&mut self, events: Vec<E>) {
+        self.events = events;
+    }
+
     fn repeated_events(self, _: &Types, _: &[Stored]) -> Result<Vec<E>> {
         Ok(self.events)
     }
@@ -83,8 +92,8 @@ struct LastMatch {
 }
 
 impl Fold for LastMatch {
-    fn query(&self, _: &Types, _: &mut KnownSets, _: &Tags) -> Result<Query> {
-        self.condition.query.check()?;
+    fn query(&self, types: &Types, _: &mut KnownSets, _: &Tags) -> Result<Query> {
+        types.check_query(&self.condition.query)?;
         Ok(self.condition.query.clone())
     }
 

@@ -10,15 +10,16 @@ use jiff::Timestamp;
 use smallvec::SmallVec;
 
 use super::cache::Cache;
-use super::command::Command;
+use super::command::{Command, Verdict};
 use super::decider::{Context, Receipt};
 use super::model::Evolve;
 use super::query::{Attempt, Missing, Models};
-use crate::error::{Error, Result, drop_guarded, guarded};
+use super::retraction::{check_retractions, has_retractions};
+use crate::error::{Result, drop_guarded, guarded};
 use crate::event::{Appendable, Types};
 use crate::evolution::{Catalogue, CatalogueEntry};
 use crate::limit::Limit;
-use crate::raw::{self, Head, Origin, Position, Stored};
+use crate::raw::{self, Head, Origin, Stored};
 use crate::store::{Commit, StateKey};
 
 /// The end of the log as decisions see it, including events that are not durable yet.
@@ -82,10 +83,14 @@ impl<'a> DecisionBatch<'a> {
             head: self.tip.head.position,
             origin: caller.origin.clone(),
         };
-        let events = match self.attempt(caller, |models| command.verdict(models, &context))? {
+        let types = self.types;
+        let attempt = self.attempt(caller, |models| verdict(command, types, models, &context))?;
+        let events = match attempt {
             Attempt::Missing(missing) => return Ok(Attempt::Missing(missing)),
-            Attempt::Done(Err(refusal)) => return Ok(Attempt::Done(Err(refusal))),
-            Attempt::Done(Ok(events)) => events,
+            Attempt::Done(verdict) => match verdict? {
+                Ok(events) => events,
+                Err(refusal) => return Ok(Attempt::Done(Err(refusal))),
+            },
         };
         if let Err(error) = self.append(&events, &context) {
             drop_guarded(events);
@@ -147,7 +152,6 @@ impl<'a> DecisionBatch<'a> {
             position = position.next();
             let event =
                 guarded(|| self.tip.catalogue.admit(self.types, event, position, new_entries))?;
-            check_retraction(&event, position)?;
             bytes += event.size();
             Limit::AppendBytes.check(bytes)?;
             encoded.push(event);
@@ -178,12 +182,24 @@ impl<'a> DecisionBatch<'a> {
     }
 }
 
-/// A retraction must come after its target.
-fn check_retraction(event: &raw::Event, position: Position) -> Result<()> {
-    match event.retracts {
-        Some(target) if target.position() == Position::ZERO || target.position() >= position => {
-            Err(Error::Invalid(format!("there is no event {target} to retract")))
+/// A command's verdict, provided that the retractions in it are sound. Their targets are asked for
+/// with the command's own models, so that all stay pinned together while any is loaded.
+#[inline]
+fn verdict<C: Command>(
+    command: &mut C,
+    types: &Types,
+    models: &Models<'_>,
+    context: &Context,
+) -> Result<Result<Verdict<C>>, Missing> {
+    let events = match command.verdict(models, context)? {
+        Ok(events) if has_retractions(&events) => events,
+        verdict => return Ok(Ok(verdict)),
+    };
+    match check_retractions(types, &events, context, models) {
+        Ok(checked) => Ok(checked.map(|()| Ok(events))),
+        Err(missing) => {
+            command.take_back(events);
+            Err(missing)
         }
-        _ => Ok(()),
     }
 }

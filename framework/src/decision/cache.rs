@@ -227,7 +227,9 @@ impl Cache {
             let slot = &mut self.slots[index as usize];
             match &mut slot.model {
                 CachedModel::Ready(fold) => {
-                    fold.feed(types, &slot.query, stored)?;
+                    if !fold.feed(types, &slot.query, stored)? && fold.is_stale() {
+                        self.remove_at(index);
+                    }
                 }
                 CachedModel::Loading(_) => self.miss(index, stored),
             }

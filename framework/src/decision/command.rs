@@ -23,9 +23,12 @@ pub(crate) trait Command: Send + Sized + 'static {
     /// Asks for its models, without deciding.
     fn ask(&self, models: &Models<'_>) -> Result<(), Missing>;
 
-    /// Decides. Once this has given a verdict, it is not called again.
+    /// Decides. Once this has given a verdict, it is called again only after `take_back`.
     fn verdict(&mut self, models: &Models<'_>, context: &Context)
     -> Result<Verdict<Self>, Missing>;
+
+    /// Gets back the events of a verdict that could not be used yet.
+    fn take_back(&mut self, _events: Vec<Self::Event>) {}
 
     /// The events for the receipt of a repeat, given the records that its first use stored.
     fn repeated_events(self, types: &Types, first_use: &[Stored]) -> Result<Vec<Self::Event>>;

@@ -4,7 +4,8 @@ use std::any::{Any, TypeId, type_name};
 use std::collections::hash_map::Entry;
 
 use super::model::{Evolve, Model};
-use crate::error::{Result, drop_guarded};
+use super::newest::NewestEvent;
+use crate::error::{Result, drop_guarded, guarded};
 use crate::event::{EventSet, Key, Types};
 use crate::raw::{Item, Position, Query, Stored, Tags, TypeNames};
 
@@ -25,6 +26,8 @@ pub(crate) enum FoldKind {
     Model(TypeId),
     /// The condition of one append, by its serial number.
     Condition(u64),
+    /// The targets of some retractions, by a digest of their type and ids.
+    Targets(u64),
 }
 
 impl ModelKey {
@@ -36,7 +39,7 @@ impl ModelKey {
     }
 }
 
-/// A model or an append's condition, as the cache sees it.
+/// A model, an append's condition or the targets of its retractions, as the cache sees it.
 pub(crate) trait Fold: Any + Send + Sync {
     /// The events that it depends on. `tags` are those of its key.
     fn query(&self, types: &Types, sets: &mut KnownSets, tags: &Tags) -> Result<Query>;
@@ -55,6 +58,12 @@ pub(crate) trait Fold: Any + Send + Sync {
     /// Whether only the newest match counts.
     fn is_last(&self) -> bool;
 
+    /// Whether it must be loaded again, because the one event that it had folded has been retracted.
+    /// That can only be so after a `feed` that gave false.
+    fn is_stale(&self) -> bool {
+        false
+    }
+
     /// Events up to here are of no interest.
     fn after(&self) -> Position {
         Position::ZERO
@@ -65,7 +74,7 @@ pub(crate) trait Fold: Any + Send + Sync {
 
     /// The event types that it reads, for a test kit to declare.
     #[cfg(feature = "testing")]
-    fn events(&self) -> Option<EventSet> {
+    fn events(&self) -> Option<fn() -> EventSet> {
         None
     }
 }
@@ -82,17 +91,56 @@ pub(super) fn keep_if<T>(result: Result<()>, fold: T) -> Result<T> {
     }
 }
 
+/// Resets a fold, which runs users' code.
+pub(super) fn emptied(mut fold: Box<dyn Fold>) -> Result<Box<dyn Fold>> {
+    let result = guarded(|| {
+        fold.reset();
+        Ok(())
+    });
+    keep_if(result, fold)
+}
+
 /// A user's model with its key.
 pub(crate) struct Folded<M: Model> {
     pub key: M::Key,
     pub model: M,
     /// The size of the events that it has folded, which stands in for the size of its heap.
     folded_bytes: usize,
+    /// Only a `last` model uses this.
+    newest: NewestEvent,
 }
 
 impl<M: Model> Folded<M> {
     pub fn new(key: M::Key) -> Self {
-        Self { key, model: M::default(), folded_bytes: 0 }
+        Self { key, model: M::default(), folded_bytes: 0, newest: NewestEvent::default() }
+    }
+}
+
+impl<M: Evolve> Folded<M> {
+    /// Folds a record's last matching event alone, unless that is retracted.
+    fn feed_last(&mut self, types: &Types, query: &Query, stored: &Stored) -> Result<bool> {
+        let mut matched = false;
+        types.visit(stored, |part| {
+            if !part.matches(query) || self.newest.is_retracted(part.id()) {
+                return Ok(());
+            }
+            if let Some(target) = part.retracts()
+                && !M::RETRACTION_CAN_BE_LAST
+                && part.has_type_in::<M::Event>()
+            {
+                self.newest.retract(target);
+            } else if let Some(event) = part.decode()? {
+                self.model = M::default();
+                self.model.evolve(&self.key, &event, &part.recorded()?);
+                matched = true;
+            }
+            Ok(())
+        })?;
+        if matched {
+            self.folded_bytes = stored.bytes.len();
+            self.newest = NewestEvent::at(stored.position);
+        }
+        Ok(matched)
     }
 }
 
@@ -108,11 +156,11 @@ impl<M: Evolve> Fold for Folded<M> {
     }
 
     fn feed(&mut self, types: &Types, query: &Query, stored: &Stored) -> Result<bool> {
+        if M::LAST {
+            return self.feed_last(types, query, stored);
+        }
         let mut matched = false;
         types.decode(stored, query, |event, recorded| {
-            if M::LAST {
-                self.reset();
-            }
             self.model.evolve(&self.key, &event, &recorded);
             self.folded_bytes += stored.bytes.len();
             matched = true;
@@ -124,6 +172,7 @@ impl<M: Evolve> Fold for Folded<M> {
     fn reset(&mut self) {
         self.model = M::default();
         self.folded_bytes = 0;
+        self.newest = NewestEvent::default();
     }
 
     fn name(&self) -> &'static str {
@@ -134,13 +183,17 @@ impl<M: Evolve> Fold for Folded<M> {
         M::LAST
     }
 
+    fn is_stale(&self) -> bool {
+        self.newest.is_stale()
+    }
+
     fn weight(&self) -> Option<usize> {
         let estimate = if std::mem::needs_drop::<M>() { self.folded_bytes } else { 0 };
         Some(size_of::<Self>().saturating_add(self.model.heap_bytes().unwrap_or(estimate)))
     }
 
     #[cfg(feature = "testing")]
-    fn events(&self) -> Option<EventSet> {
-        Some(EventSet::of::<M::Event>())
+    fn events(&self) -> Option<fn() -> EventSet> {
+        Some(EventSet::of::<M::Event>)
     }
 }

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use tokio::sync::{Semaphore, oneshot};
 use tracing::field::Empty;
 
+use super::append::Append;
 use super::batch::Caller;
 use super::command::Command;
 use super::decider::Receipt;
@@ -20,14 +21,18 @@ use super::task::{self, Answer, ReadModel, Reply, Task};
 use super::watchdog::Watchdog;
 use crate::actor::ChildSpec;
 use crate::error::{Error, ExecuteError, Result, guarded};
+use crate::event::canonical::OptionalFields;
 use crate::log::Log;
-use crate::raw::{Origin, Position};
+use crate::raw::{self, Conflict, Origin, Position};
 use crate::real_time;
 use crate::store::CommitError;
 use crate::telemetry;
 
 /// How long a shutdown waits for the commands that are under way.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Digests a command, to tell a repeat from another command under the same key.
+pub(crate) type CommandDigest<C> = fn(&C, OptionalFields) -> Result<u128>;
 
 #[derive(Clone)]
 pub(crate) struct DecisionHandle {
@@ -62,16 +67,42 @@ impl DecisionHandle {
         Ok((handle, actor.into_spec()))
     }
 
-    pub async fn execute<C: Command>(
+    /// Runs a command. A key's digest is taken as it is.
+    pub fn execute<C: Command>(
         &self,
         command: C,
         origin: Origin,
         key: Option<IdempotencyKey>,
+    ) -> impl Future<Output = Result<Receipt<C::Event>, ExecuteError<C::Refusal>>> {
+        self.execute_digested(command, origin, key, None)
+    }
+
+    /// Takes a turn like any command, and stores nothing.
+    pub async fn take_empty_turn(&self) -> Result<(), ExecuteError<Conflict>> {
+        let nothing = Append::<raw::Event>::new(Vec::new(), None);
+        self.execute(nothing, Origin::default(), None).await?;
+        Ok(())
+    }
+
+    /// Runs a command whose key, if it has one, was made with `digest`.
+    pub async fn execute_digested<C: Command>(
+        &self,
+        command: C,
+        origin: Origin,
+        key: Option<IdempotencyKey>,
+        digest: Option<CommandDigest<C>>,
     ) -> Result<Receipt<C::Event>, ExecuteError<C::Refusal>> {
+        let own_digest = key.as_ref().map(|key| key.command);
+        let has_digest = move |command: &C, stored: u128| match digest {
+            _ if own_digest == Some(stored) => Ok(true),
+            // The key may be one of format 1, which digested optional fields in another way.
+            Some(digest) => Ok(digest(command, OptionalFields::ByPosition)? == stored),
+            None => Ok(false),
+        };
         let observed = ObservedCall::start::<C>();
         let reply = self.submit(command, Caller { origin, span: observed.span.clone() }, key).await;
         let is_repeat = matches!(reply, Ok(Reply { answer: Answer::Repeat(..), .. }));
-        let result = self.result_of(reply);
+        let result = self.result_of(reply, has_digest);
         if let Ok(receipt) = &result {
             observed.span.record("position", receipt.position.0);
         }
@@ -88,6 +119,7 @@ impl DecisionHandle {
     fn result_of<C: Command>(
         &self,
         reply: Result<Reply<C>, CommitError>,
+        has_digest: impl FnOnce(&C, u128) -> Result<bool>,
     ) -> Result<Receipt<C::Event>, ExecuteError<C::Refusal>> {
         let Reply { task: command, output, answer } = reply.map_err(execute_error)?;
         match answer {
@@ -96,10 +128,15 @@ impl DecisionHandle {
                 decision.map_err(ExecuteError::Refused)
             }
             Answer::Repeat(first, records) => {
-                let events = guarded(|| command.repeated_events(&self.log.types, &records));
                 // The first use did write, so a failure here must not say that nothing was.
+                let is_repeat = guarded(|| has_digest(&command, first.command));
+                if !is_repeat.map_err(ExecuteError::Unknown)? {
+                    return Err(ExecuteError::Failed(first.reuse_error()));
+                }
+                let events = guarded(|| command.repeated_events(&self.log.types, &records));
                 let events = events.map_err(ExecuteError::Unknown)?;
-                Ok(Receipt { events, position: first.end.position, time: first.end.time })
+                let end = first.success.end;
+                Ok(Receipt { events, position: end.position, time: end.time })
             }
             Answer::Failed(failure) => Err(execute_error(failure)),
         }

@@ -1,4 +1,7 @@
 //! Idempotency keys: stored in the same commit as a success, and looked up inside a turn.
+//!
+//! A command under a used key never runs. Its caller gets the first use once that is durable, and
+//! compares the two commands on its own task.
 
 use std::time::Duration;
 
@@ -21,7 +24,7 @@ const REACTION: u8 = 2;
 /// A key, with the digest of the command that it came with.
 pub(crate) struct IdempotencyKey {
     pub(super) stored_as: StateKey,
-    command: u128,
+    pub(super) command: u128,
 }
 
 impl IdempotencyKey {
@@ -49,11 +52,6 @@ impl IdempotencyKey {
     /// reaction or a timer never is, since a parked event can be replayed at any time.
     pub(super) fn has_expired(&self, first: KeyUse, retention: Duration, now: Timestamp) -> bool {
         self.stored_as.0[1] != REACTION && first.is_older_than(retention, now)
-    }
-
-    /// The success to repeat, given this key's first use.
-    pub(super) fn repeat_of(&self, first: KeyUse) -> Result<Success> {
-        if first.command == self.command { Ok(first.success) } else { Err(Error::KeyReused) }
     }
 }
 
@@ -100,11 +98,17 @@ impl Success {
 /// What is stored under a key.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct KeyUse {
-    command: u128,
-    success: Success,
+    pub command: u128,
+    pub success: Success,
 }
 
 impl KeyUse {
+    /// What another command under the same key is told.
+    pub fn reuse_error(self) -> Error {
+        let Success { end, events } = self.success;
+        Error::KeyReused { position: end.position, events: events as usize }
+    }
+
     fn is_older_than(self, retention: Duration, now: Timestamp) -> bool {
         let age = now.duration_since(self.success.end.time);
         age.is_positive() && age.unsigned_abs() > retention
@@ -222,7 +226,6 @@ mod tests {
         assert!(keys.get(&key("a", 1)).is_none());
 
         let first_use = keys.get(&key("b", 1)).unwrap();
-        assert_eq!(key("b", 1).repeat_of(first_use).unwrap(), SUCCESS);
-        assert!(matches!(key("b", 2).repeat_of(first_use), Err(Error::KeyReused)));
+        assert_eq!((first_use.command, first_use.success), (1, SUCCESS));
     }
 }

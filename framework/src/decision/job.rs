@@ -123,7 +123,7 @@ impl CheckedJob {
             && let Some(first) = keys.get(key).or(self.stored_use)
             && !has_expired(key, first)
         {
-            return Ok(Attempt::Done(Outcome::Repeat(key.repeat_of(first)?)));
+            return Ok(Attempt::Done(Outcome::Repeat(first)));
         }
 
         let _entered = caller.span.enter();
@@ -161,8 +161,8 @@ pub(super) enum Outcome {
     Wrote,
     /// It was refused, only read, or had neither events nor a key.
     WroteNothing,
-    /// Its key has had this success before.
-    Repeat(Success),
+    /// Its key has been used before.
+    Repeat(KeyUse),
     Failed(Error),
 }
 
@@ -199,10 +199,10 @@ impl DecidedJob {
 }
 
 /// The job keeps its permit during the read, so a shutdown cannot close the store under it.
-async fn reply_to_repeat(job: Box<Job>, first: Success, log: Arc<Log>, permits: Arc<LoadPermits>) {
+async fn reply_to_repeat(job: Box<Job>, first: KeyUse, log: Arc<Log>, permits: Arc<LoadPermits>) {
     // The read counts as a load, so that many repeats at once have a bound in memory too.
     let _permit = permits.short().await;
-    job.reply(match records_of(first, &log).await {
+    job.reply(match records_of(first.success, &log).await {
         Ok(records) => Answer::Repeat(first, records),
         // The first use did write, so this must not say that nothing was.
         Err(error) => Answer::Failed(CommitError::Unknown(error)),

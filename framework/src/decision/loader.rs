@@ -23,7 +23,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::batch::Tip;
 use super::cache::{CachedModel, SlotId};
-use super::fold::{Fold, FoldKind, ModelKey, keep_if};
+use super::fold::{Fold, FoldKind, ModelKey, emptied, keep_if};
 use super::job::Job;
 use super::message::Message;
 use super::missed::MissedRecords;
@@ -66,7 +66,7 @@ struct Load {
     until: Position,
     /// Indexes into [`Loader::waiting`].
     waiters: SmallVec<[usize; 2]>,
-    /// Whether a later job could use its model. An append's condition serves only that append.
+    /// Whether a later job could use its model. Any other fold serves only one append.
     is_reusable: bool,
     /// Whether it has pinned its slot itself, to go on after its callers had gone.
     has_own_pin: bool,
@@ -304,7 +304,7 @@ impl Loader {
     }
 
     /// Feeds a loaded model what it has missed, and makes it ready. If that is too much for the
-    /// actor, the load goes on up to the tip instead.
+    /// actor, the load goes on up to the tip instead. If it leaves the model stale, it starts again.
     fn install(
         &self,
         tip: &mut Tip,
@@ -322,11 +322,18 @@ impl Loader {
             let mut rest = records.iter();
             let result = self.feed_missed(&mut *fold, &load.query, &mut rest);
             fold = keep_if(result, fold)?;
-            let Some(next) = rest.next() else {
-                tip.cache.set_ready(id, fold);
-                return Ok(Installed::Ended(permit));
-            };
-            fed_until = next.position.previous();
+            match rest.next() {
+                Some(next) => fed_until = next.position.previous(),
+                None if fold.is_stale() => {}
+                None => {
+                    tip.cache.set_ready(id, fold);
+                    return Ok(Installed::Ended(permit));
+                }
+            }
+        }
+        if fold.is_stale() {
+            fold = emptied(fold)?;
+            fed_until = Position::ZERO;
         }
         load.until = tip.head.position;
         let span = Span { after: fed_until.max(fold.after()), until: load.until };

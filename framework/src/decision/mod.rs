@@ -10,6 +10,7 @@
 //! | `catch_up` | Feeds the cache what other nodes have appended |
 //! | `job` | The stages of a job, each a type: queued, checked for its key, decided |
 //! | `batch` | Decides and encodes, with no I/O. The test kit's `Scenario` runs the same code |
+//! | `retraction` | Holds the retractions among a command's events against their targets |
 //! | `loader` | Loads missing models off the actor, and keeps the jobs that wait for them |
 //! | `replay` | Folds one model from the log, within the bounds that all loads share |
 //! | `cache` | Finds models, keeps them current, and evicts them |
@@ -41,9 +42,12 @@ mod loader;
 mod message;
 mod missed;
 mod model;
+mod newest;
 mod query;
 mod queue;
 mod replay;
+mod requirements;
+mod retraction;
 mod sequencer;
 mod task;
 mod uncommitted;
@@ -59,7 +63,7 @@ pub(crate) use self::batch::{Caller, DecisionBatch, Tip};
 #[cfg(feature = "testing")]
 pub(crate) use self::cache::{Cache, CachedModel};
 pub(crate) use self::command::Command;
-pub(crate) use self::handle::DecisionHandle;
+pub(crate) use self::handle::{CommandDigest, DecisionHandle};
 pub(crate) use self::idempotency::{IdempotencyKey, is_key_used_by, retime_key, splits_reacted_to};
 pub(crate) use self::key_sweep::KeySweep;
 #[cfg(feature = "testing")]

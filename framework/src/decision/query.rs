@@ -12,6 +12,7 @@ use super::cache::{Cache, SlotId};
 use super::fold::{Fold, Folded, ModelKey};
 use super::model::{Evolve, Model};
 use crate::error::{Error, Result, guarded};
+use crate::event::Schema;
 use crate::limit::Limit;
 
 /// Declares the models that a decider depends on. Derive it, or write it to walk a tree.
@@ -53,6 +54,12 @@ pub trait Query: Send + Sync + 'static {
 
     /// Asks for models. If some are [`Missing`], they are loaded and this is called again.
     fn state<'a>(&self, models: &Models<'a>) -> Result<Self::State<'a>, Missing>;
+
+    /// Registers the models that it can ask for. Only the derive knows them.
+    #[doc(hidden)]
+    fn require_models(schema: Schema) -> Schema {
+        schema
+    }
 }
 
 /// The models of the decider `Q`, in fields with the names that its `#[query]` gives them.

@@ -15,7 +15,7 @@ use tokio::task::{spawn_blocking, yield_now};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::fold::{Fold, Folded, KnownSets, ModelKey, keep_if};
+use super::fold::{Fold, Folded, KnownSets, ModelKey, emptied, keep_if};
 use super::model::Evolve;
 use crate::actor::TimeSlice;
 use crate::error::{Result, guarded, joined};
@@ -148,12 +148,8 @@ impl Replay {
     }
 
     fn restarted(self) -> Result<Self> {
-        let Self { log, query, span, mut fold, .. } = self;
-        let result = guarded(|| {
-            fold.reset();
-            Ok(())
-        });
-        Ok(Self::new(log, query, span, keep_if(result, fold)?))
+        let Self { log, query, span, fold, .. } = self;
+        Ok(Self::new(log, query, span, emptied(fold)?))
     }
 
     /// Reads a page, and feeds as much of it as fits in [`INLINE_FOLD_TIME`].

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 
 use super::batch::{Caller, Decision, DecisionBatch};
 use super::command::Command;
-use super::idempotency::Success;
+use super::idempotency::{KeyUse, Success};
 use super::model::Evolve;
 use super::query::{Attempt, Missing, Models};
 use crate::error::{Result, drop_guarded};
@@ -95,8 +95,8 @@ impl<M: Evolve + Clone> Task for ReadModel<M> {
 pub(super) enum Answer {
     /// The task has run, and all that it saw or wrote is durable.
     Durable,
-    /// The task has not run, because its key has had this success, with these records.
-    Repeat(Success, Vec<Stored>),
+    /// The task has not run, because its key has had this use, with these records.
+    Repeat(KeyUse, Vec<Stored>),
     Failed(CommitError),
 }
 

@@ -9,8 +9,7 @@
 //! - Each field or item has a marker before it, and each compound value a marker after it.
 //! - The entries of maps, hash sets and heaps are sorted by their encoded bytes.
 //!
-//! Hash sets and heaps are recognised by [`type_name`], whose output a compiler may change. The
-//! tests below would then fail.
+//! A command is digested with [`OptionalFields::ByName`], so that it can gain a field that is `None`.
 
 use std::any::type_name;
 
@@ -18,6 +17,7 @@ use serde::{Serialize, Serializer};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::shape::{Mismatch, compound, scalars};
+use super::{is_unordered, sort_entries};
 use crate::error::{Error, Result};
 use crate::raw::record::put;
 
@@ -25,85 +25,185 @@ use crate::raw::record::put;
 const END_OF_FIELDS: u8 = 0;
 const FIELD: u8 = 1;
 const SKIPPED_FIELD: u8 = 2;
+const NAMED_FIELD: u8 = 3;
 
-/// The collections that serde shows as sequences, although their order means nothing.
-const UNORDERED_COLLECTIONS: [&str; 2] = ["HashSet", "BinaryHeap"];
+/// What postcard writes for `None`.
+const NONE: u8 = 0;
 
 /// An encoding of up to this size takes one allocation. A larger one makes the buffer grow.
 const INITIAL_CAPACITY: usize = 256;
 
+/// How a field of a struct or a variant counts if it is an `Option`. A value without such a field
+/// nearly always has the same digest either way.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OptionalFields {
+    /// As any other field does. Format 1 digested commands in this way.
+    ByPosition,
+    /// `None` is left out, as if there were no such field. `Some` is followed by its field's name,
+    /// or it could be taken for the same value in another optional field.
+    ByName,
+}
+
 /// Digests are stored, so what this gives for a value must never change.
 pub(crate) fn digest(value: &impl Serialize) -> Result<u128> {
-    let mut bytes = Vec::with_capacity(INITIAL_CAPACITY);
-    let written = value.serialize(DigestWriter(&mut bytes));
+    digest_with(value, OptionalFields::ByPosition)
+}
+
+pub(crate) fn digest_with(value: &impl Serialize, optional_fields: OptionalFields) -> Result<u128> {
+    Ok(xxh3_128(&encode(value, optional_fields)?))
+}
+
+fn encode(value: &impl Serialize, optional_fields: OptionalFields) -> Result<Vec<u8>> {
+    let bytes = Vec::with_capacity(INITIAL_CAPACITY);
+    let mut encoding = Encoding { bytes, optional_fields, last_option: None };
+    let written = encoding.write(value);
     written.map_err(|cause| Error::Program(format!("a value cannot be serialized: {cause}")))?;
-    Ok(xxh3_128(&bytes))
+    Ok(encoding.bytes)
 }
 
 type DigestResult<T = ()> = Result<T, Mismatch>;
 
-struct DigestWriter<'a>(&'a mut Vec<u8>);
+struct Encoding {
+    bytes: Vec<u8>,
+    optional_fields: OptionalFields,
+    /// Where the option starts that has ended last.
+    last_option: Option<usize>,
+}
+
+impl Encoding {
+    fn write<T: Serialize + ?Sized>(&mut self, value: &T) -> DigestResult {
+        value.serialize(DigestWriter { out: self, rust: type_name::<T>() })
+    }
+}
+
+/// Writes one value.
+struct DigestWriter<'a> {
+    out: &'a mut Encoding,
+    /// The name of the value's Rust type.
+    rust: &'static str,
+}
 
 impl<'a> DigestWriter<'a> {
     fn name(self, name: &str) -> Self {
-        put(&mut *self.0, &name);
+        put(&mut self.out.bytes, &name);
         self
     }
 
-    fn open(self, order: EntryOrder) -> DigestResult<DigestFields<'a>> {
-        Ok(DigestFields { out: self.0, order, starts: Vec::new() })
+    fn open(self, layout: EntryLayout) -> DigestResult<DigestFields<'a>> {
+        let start = self.out.bytes.len();
+        Ok(DigestFields { out: self.out, layout, start })
+    }
+
+    fn open_sequence(self) -> DigestResult<DigestFields<'a>> {
+        if is_unordered(self.rust) {
+            self.open(EntryLayout::Sorted { fields_per_entry: 1, starts: Vec::new() })
+        } else {
+            self.open(EntryLayout::AsGiven)
+        }
+    }
+
+    /// Opens the fields of a struct or a variant.
+    fn open_fields(self, is_tuple: bool) -> DigestResult<DigestFields<'a>> {
+        match self.out.optional_fields {
+            OptionalFields::ByPosition => self.open(EntryLayout::AsGiven),
+            OptionalFields::ByName => {
+                self.open(EntryLayout::WithoutNone(FieldCounts { is_tuple, ..Default::default() }))
+            }
+        }
     }
 }
 
-/// The order in which the entries of a compound value are digested.
-#[derive(Clone, Copy)]
-enum EntryOrder {
+/// How the entries of a compound value are digested.
+enum EntryLayout {
     AsGiven,
-    /// An entry is one field in a set, and two in a map: the key and the value.
     Sorted {
+        /// An entry is one field in a set, and two in a map: the key and the value.
         fields_per_entry: usize,
+        /// Where each field starts.
+        starts: Vec<usize>,
     },
+    /// See [`OptionalFields::ByName`].
+    WithoutNone(FieldCounts),
+}
+
+#[derive(Default)]
+struct FieldCounts {
+    is_tuple: bool,
+    given: usize,
+    written: usize,
+    /// The fields that serde has skipped since the last one that is no option. They count only if
+    /// another such field follows, which could otherwise be taken for one of them.
+    skipped: usize,
 }
 
 struct DigestFields<'a> {
-    out: &'a mut Vec<u8>,
-    order: EntryOrder,
-    /// Where each field starts in `out`. It stays empty unless the entries are to be sorted.
-    starts: Vec<usize>,
+    out: &'a mut Encoding,
+    layout: EntryLayout,
+    /// Where the first field starts.
+    start: usize,
 }
 
 impl DigestFields<'_> {
-    fn field<T: Serialize + ?Sized>(&mut self, _: &str, value: &T) -> DigestResult {
-        if matches!(self.order, EntryOrder::Sorted { .. }) {
-            self.starts.push(self.out.len());
+    fn field<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> DigestResult {
+        let marker = self.out.bytes.len();
+        self.out.bytes.push(FIELD);
+        self.out.last_option = None;
+        self.out.write(value)?;
+        match &mut self.layout {
+            EntryLayout::AsGiven => {}
+            EntryLayout::Sorted { starts, .. } => starts.push(marker),
+            EntryLayout::WithoutNone(counts) => counts.revise_field(self.out, marker, name),
         }
-        self.out.push(FIELD);
-        value.serialize(DigestWriter(self.out))
+        Ok(())
     }
 
     fn skipped(&mut self, _: &str) -> DigestResult {
-        self.out.push(SKIPPED_FIELD);
+        match &mut self.layout {
+            EntryLayout::WithoutNone(counts) => counts.skipped += 1,
+            _ => self.out.bytes.push(SKIPPED_FIELD),
+        }
         Ok(())
     }
 
-    fn finish(mut self) -> DigestResult {
-        if let EntryOrder::Sorted { fields_per_entry } = self.order {
-            self.sort_entries(fields_per_entry);
+    fn finish(self) -> DigestResult {
+        let bytes = &mut self.out.bytes;
+        match self.layout {
+            // What is left is written as the unit struct or the newtype that it may once have been.
+            EntryLayout::WithoutNone(FieldCounts { written: 0, .. }) => return Ok(()),
+            EntryLayout::WithoutNone(FieldCounts { written: 1, is_tuple: true, .. }) => {
+                bytes.remove(self.start);
+                return Ok(());
+            }
+            EntryLayout::Sorted { fields_per_entry, starts } => {
+                sort_entries(bytes, starts.into_iter().step_by(fields_per_entry));
+            }
+            EntryLayout::AsGiven | EntryLayout::WithoutNone(_) => {}
         }
-        self.out.push(END_OF_FIELDS);
+        bytes.push(END_OF_FIELDS);
         Ok(())
     }
+}
 
-    fn sort_entries(&mut self, fields_per_entry: usize) {
-        let mut entries = Vec::with_capacity(self.starts.len() / fields_per_entry);
-        // The last entry is cut off first, so that the earlier offsets stay valid.
-        for &start in self.starts.iter().step_by(fields_per_entry).rev() {
-            entries.push(self.out.split_off(start));
+impl FieldCounts {
+    /// Takes back or names the field that has just been written from `marker` on, if it is an option.
+    #[inline]
+    fn revise_field(&mut self, out: &mut Encoding, marker: usize, name: &str) {
+        let value = marker + 1;
+        self.given += 1;
+        if out.last_option != Some(value) {
+            for _ in 0..std::mem::take(&mut self.skipped) {
+                out.bytes.insert(marker, SKIPPED_FIELD);
+            }
+        } else if out.bytes[value] == NONE {
+            return out.bytes.truncate(marker);
+        } else if self.is_tuple {
+            out.bytes[marker] = NAMED_FIELD;
+            put(&mut out.bytes, &self.given);
+        } else {
+            out.bytes[marker] = NAMED_FIELD;
+            put(&mut out.bytes, &name);
         }
-        entries.sort_unstable();
-        for entry in entries {
-            self.out.extend(entry);
-        }
+        self.written += 1;
     }
 }
 
@@ -112,7 +212,7 @@ compound!(DigestFields<'_>);
 macro_rules! scalar {
     ($method:ident $_de:ident $_visit:ident $type:ty, $_scalar:ident) => {
         fn $method(self, value: $type) -> DigestResult {
-            put(self.0, &value);
+            put(&mut self.out.bytes, &value);
             Ok(())
         }
     };
@@ -133,14 +233,7 @@ impl<'a> Serializer for DigestWriter<'a> {
 
     /// serde shows a set as a sequence, so only its type can tell that it has no order.
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> DigestResult {
-        let collection = type_name::<I>().split('<').next().unwrap_or_default();
-        let is_unordered = UNORDERED_COLLECTIONS.iter().any(|name| collection.ends_with(name));
-        let order = if is_unordered {
-            EntryOrder::Sorted { fields_per_entry: 1 }
-        } else {
-            EntryOrder::AsGiven
-        };
-        let mut inside = self.open(order)?;
+        let mut inside = Self { rust: type_name::<I>(), ..self }.open_sequence()?;
         for item in items {
             inside.field("", &item)?;
         }
@@ -156,12 +249,17 @@ impl<'a> Serializer for DigestWriter<'a> {
     }
 
     fn serialize_none(self) -> DigestResult {
-        self.serialize_bool(false)
+        self.out.last_option = Some(self.out.bytes.len());
+        self.out.bytes.push(NONE);
+        Ok(())
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> DigestResult {
-        self.0.push(1);
-        value.serialize(self)
+        let start = self.out.bytes.len();
+        self.out.bytes.push(1);
+        self.out.write(value)?;
+        self.out.last_option = Some(start);
+        Ok(())
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(
@@ -169,7 +267,7 @@ impl<'a> Serializer for DigestWriter<'a> {
         name: &'static str,
         value: &T,
     ) -> DigestResult {
-        value.serialize(self.name(name))
+        self.name(name).out.write(value)
     }
 
     fn serialize_unit_variant(
@@ -188,19 +286,19 @@ impl<'a> Serializer for DigestWriter<'a> {
         name: &'static str,
         value: &T,
     ) -> DigestResult {
-        value.serialize(self.name(enum_name).name(name))
+        self.name(enum_name).name(name).out.write(value)
     }
 
     fn serialize_seq(self, _: Option<usize>) -> DigestResult<DigestFields<'a>> {
-        self.open(EntryOrder::AsGiven)
+        self.open_sequence()
     }
 
     fn serialize_map(self, _: Option<usize>) -> DigestResult<DigestFields<'a>> {
-        self.open(EntryOrder::Sorted { fields_per_entry: 2 })
+        self.open(EntryLayout::Sorted { fields_per_entry: 2, starts: Vec::new() })
     }
 
     fn serialize_tuple(self, _: usize) -> DigestResult<DigestFields<'a>> {
-        self.open(EntryOrder::AsGiven)
+        self.open(EntryLayout::AsGiven)
     }
 
     fn serialize_tuple_struct(
@@ -208,7 +306,7 @@ impl<'a> Serializer for DigestWriter<'a> {
         name: &'static str,
         _: usize,
     ) -> DigestResult<DigestFields<'a>> {
-        self.name(name).open(EntryOrder::AsGiven)
+        self.name(name).open_fields(true)
     }
 
     fn serialize_tuple_variant(
@@ -218,11 +316,11 @@ impl<'a> Serializer for DigestWriter<'a> {
         name: &'static str,
         _: usize,
     ) -> DigestResult<DigestFields<'a>> {
-        self.name(enum_name).name(name).open(EntryOrder::AsGiven)
+        self.name(enum_name).name(name).open_fields(true)
     }
 
     fn serialize_struct(self, name: &'static str, _: usize) -> DigestResult<DigestFields<'a>> {
-        self.name(name).open(EntryOrder::AsGiven)
+        self.name(name).open_fields(false)
     }
 
     fn serialize_struct_variant(
@@ -232,7 +330,7 @@ impl<'a> Serializer for DigestWriter<'a> {
         name: &'static str,
         _: usize,
     ) -> DigestResult<DigestFields<'a>> {
-        self.name(enum_name).name(name).open(EntryOrder::AsGiven)
+        self.name(enum_name).name(name).open_fields(false)
     }
 }
 
@@ -245,9 +343,7 @@ mod tests {
 
     #[track_caller]
     fn assert_pinned(value: impl Serialize, encoding: &[u8], expected: u128) {
-        let mut bytes = Vec::new();
-        value.serialize(DigestWriter(&mut bytes)).unwrap();
-        assert_eq!(bytes, encoding);
+        assert_eq!(encode(&value, OptionalFields::ByPosition).unwrap(), encoding);
         assert_eq!(digest(&value).unwrap(), expected);
     }
 
@@ -280,6 +376,29 @@ mod tests {
             0xd72e6569ca822a4b6454a9bf29cabf64,
         );
         assert_pinned(Ping, b"\x04Ping", 0xf3afe1f8a9d20368dcf7b4c9a4ad6a76);
+    }
+
+    #[test]
+    fn a_command_names_the_optional_fields_that_it_has() {
+        #[derive(Serialize)]
+        struct Pay {
+            tip: Option<u8>,
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            notes: Vec<u8>,
+            cents: u8,
+        }
+        #[derive(Serialize)]
+        struct Close(u8, Option<u8>);
+
+        fn by_name(value: impl Serialize) -> Vec<u8> {
+            encode(&value, OptionalFields::ByName).unwrap()
+        }
+        let pay = |tip| Pay { tip, notes: Vec::new(), cents: 9 };
+        assert_eq!(by_name(pay(None)), b"\x03Pay\x02\x01\x09\x00");
+        assert_eq!(by_name(pay(Some(7))), b"\x03Pay\x03\x01\x07\x03tip\x02\x01\x09\x00");
+        assert_eq!(by_name(Close(9, None)), b"\x05Close\x09");
+        assert_eq!(by_name(Close(9, Some(7))), b"\x05Close\x01\x09\x03\x01\x07\x02\x00");
+        assert_eq!(by_name([None, Some(7_u8)]), b"\x01\x00\x01\x01\x07\x00");
     }
 
     #[test]
@@ -323,7 +442,6 @@ mod tests {
         assert_pinned(BTreeMap::from(entries), encoding, expected);
     }
 
-    /// This fails if a compiler changes what `type_name` gives for these collections.
     #[test]
     fn hash_sets_and_heaps_are_sorted_by_their_bytes() {
         // As varints, 256 sorts before 129. Neither collection gives that order by its own rules.

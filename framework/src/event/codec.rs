@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 
+use super::canonical::OptionalFields;
 use super::shape::{Mismatch, Probe, Shape};
 use super::traits::tags_of;
 use super::{Event, Label, Leaf, canonical};
@@ -92,7 +93,12 @@ pub trait Appendable: SealedAppendable + Send + Sync + 'static {
     fn trace(&self, shape: &mut Cow<'_, Shape>) -> Result<(), Mismatch>;
 
     #[doc(hidden)]
-    fn digest(&self) -> Result<u128, Error>;
+    fn digest_with(&self, optional_fields: OptionalFields) -> Result<u128, Error>;
+
+    #[doc(hidden)]
+    fn digest(&self) -> Result<u128, Error> {
+        self.digest_with(OptionalFields::ByPosition)
+    }
 }
 
 /// Only this crate can name this trait, and so only it can implement [`Appendable`].
@@ -126,8 +132,8 @@ impl<E: Event> Appendable for E {
         Shape::trace(shape, &Payload(self))
     }
 
-    fn digest(&self) -> Result<u128, Error> {
-        canonical::digest(&Payload(self))
+    fn digest_with(&self, optional_fields: OptionalFields) -> Result<u128, Error> {
+        canonical::digest_with(&Payload(self), optional_fields)
     }
 }
 
@@ -144,7 +150,7 @@ impl Appendable for raw::Event {
         Ok(())
     }
 
-    fn digest(&self) -> Result<u128, Error> {
+    fn digest_with(&self, _: OptionalFields) -> Result<u128, Error> {
         canonical::digest(&(&self.name, &self.tags, &self.payload))
     }
 }

@@ -10,6 +10,7 @@ pub(crate) mod shape;
 mod tag;
 mod traits;
 mod types;
+mod unordered;
 
 pub use codec::{Appendable, Source};
 pub use retracted::Retracted;
@@ -19,6 +20,8 @@ pub use traits::{Event, EventType, Label, Leaf, LeafSink};
 
 pub(crate) use codec::{Body, decode, encode};
 pub(crate) use part::Part;
+pub(crate) use schema::Requirement;
 pub(crate) use selection::{Selection, as_emitted};
 pub(crate) use traits::EventSet;
 pub(crate) use types::{Declared, Types};
+pub(crate) use unordered::{is_unordered, sort_entries};

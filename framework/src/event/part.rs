@@ -11,7 +11,7 @@ use std::fmt::Display;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::codec::Body;
-use super::{Appendable, Declared, Event, EventType, Leaf, Source, Types};
+use super::{Appendable, Declared, Event, EventType, Leaf, Source, Types, canonical};
 use crate::error::{Error, Result, guarded};
 use crate::raw::record::to_bytes;
 use crate::raw::{self, EventId, Position, Query, Record, Recorded, Stored, Tag, Tags};
@@ -85,6 +85,22 @@ impl Types {
         })
     }
 
+    /// A digest of a record's value as its stored version reads it. Unlike the payload, it does not
+    /// depend on the order in which a hash map was written.
+    pub fn value_digest(&self, record: &Record<'_>, position: Position) -> Result<u128> {
+        let mut source = Source::new(record.name, record.version, Body::Bytes(record.payload));
+        let Some(declared) = self.get(record.name, record.version) else {
+            return Err(unreadable(position, &source, "it is not declared"));
+        };
+        let mut digest = 0;
+        let read = (declared.ty.read)(&mut source, &mut |leaf| {
+            digest = leaf.event().digest()?;
+            Ok(())
+        });
+        read.map_err(|cause| unreadable(position, &source, cause))??;
+        Ok(digest)
+    }
+
     /// Runs the upcaster of `from`, and then those of its results, until only current events are left.
     fn convert(
         &self,
@@ -124,6 +140,19 @@ impl<'a> Part<'a> {
     fn new(record: &'a Record<'a>, ids: Ids, source: Source<'a>) -> Self {
         let source = Source { retracts: ids.retracts, ..source };
         Self { record, id: ids.own, source, computed_tags: OnceCell::new() }
+    }
+
+    /// If this is a retraction, its target.
+    #[inline]
+    pub fn retracts(&self) -> Option<EventId> {
+        self.source.retracts
+    }
+
+    /// Whether the set holds the events of this type, and not only their retractions.
+    pub fn has_type_in<E: Event>(&self) -> bool {
+        let name = self.source.name();
+        let is_its_type = |ty: &EventType| !ty.retraction && ty.is(&name, self.source.version);
+        EventType::all_in::<E>().iter().any(is_its_type)
     }
 
     /// The tags that the code gives the event, where the stored ones cannot be trusted.
@@ -189,6 +218,15 @@ impl<'a> Part<'a> {
             Body::Value(leaf) => leaf.event().digest(),
             _ => self.to_raw()?.digest(),
         }
+    }
+
+    /// A digest that equal events of one type share, whether they were stored so or upcast.
+    pub fn value_digest(&self, types: &Types) -> Result<u128> {
+        let value = match &self.source.body {
+            Body::Value(leaf) => leaf.event().digest()?,
+            _ => types.value_digest(self.record, self.id.position)?,
+        };
+        canonical::digest(&(self.source.name(), value))
     }
 
     pub fn to_raw(&self) -> Result<raw::Event> {

@@ -13,6 +13,9 @@ use crate::raw::EventId;
 /// same upcasters: it reaches every reader that the target reaches. Once `Retracted<E>` is
 /// declared, a model, projection or subscription that reads `E` is refused unless it reads
 /// `Retracted<E>` as well. Timelines do that by themselves.
+///
+/// An append fails unless the copy equals the target, and the target has not been retracted before.
+/// [`App::retract`](crate::App::retract) makes the copy for you.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Retracted<E> {
     /// The event to take back: [`Recorded::id`](crate::Recorded::id).

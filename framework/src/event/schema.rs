@@ -39,6 +39,13 @@ impl Upcaster {
     }
 }
 
+/// What a decider or a model needs of the schema. It declares nothing.
+#[derive(Clone, Copy)]
+pub(crate) enum Requirement {
+    Emits { decider: &'static str, set: fn() -> EventSet },
+    Reads { model: &'static str, set: fn() -> EventSet },
+}
+
 /// The event types of a service: the current ones, and how stored older ones become current.
 ///
 /// Build it in one function, and give it to [`Builder::schema`](crate::Builder::schema) and to the
@@ -63,6 +70,9 @@ pub struct Schema {
     pub(crate) types: Vec<EventType>,
     pub(crate) upcasters: Vec<(EventType, Upcaster)>,
     pub(crate) ignored: Vec<String>,
+    pub(crate) requirements: Vec<Requirement>,
+    /// Whether [`Schema::events`] has been called, so that it is more than a list of upcasters.
+    pub(crate) lists_events: bool,
 }
 
 impl Schema {
@@ -72,9 +82,8 @@ impl Schema {
     }
 
     /// Declares an event type, or every type of a set.
-    pub fn events<E: Event>(mut self) -> Self {
-        E::types(&mut self.types);
-        self
+    pub fn events<E: Event>(self) -> Self {
+        Self { lists_events: true, ..self.declare::<E>() }
     }
 
     /// Reads every stored `Old` as the `New` that `upcast` makes of it. Declares both. To see
@@ -94,7 +103,7 @@ impl Schema {
         let upcaster = Upcaster::new(EventType::all_in::<New>(), move |old, _, sink| {
             split(old).into_iter().try_for_each(|new| new.into_leaf(sink))
         });
-        self.events::<New>().with_upcaster::<Old>(upcaster)
+        self.declare::<New>().with_upcaster::<Old>(upcaster)
     }
 
     /// As [`upcast`](Self::upcast), for a new field that comes from when or by whom the old event was
@@ -117,7 +126,7 @@ impl Schema {
         let upcaster = Upcaster::new(EventType::all_in::<New>(), move |old, recorded, sink| {
             split(old, &recorded()?).into_iter().try_for_each(|new| new.into_leaf(sink))
         });
-        self.events::<New>().with_upcaster::<Old>(Upcaster { sees_recorded: true, ..upcaster })
+        self.declare::<New>().with_upcaster::<Old>(Upcaster { sees_recorded: true, ..upcaster })
     }
 
     /// Reads every stored `Old` as nothing at all.
@@ -132,10 +141,20 @@ impl Schema {
         self
     }
 
+    fn declare<E: Event>(mut self) -> Self {
+        E::types(&mut self.types);
+        self
+    }
+
+    pub(crate) fn require(mut self, requirement: Requirement) -> Self {
+        self.requirements.push(requirement);
+        self
+    }
+
     fn with_upcaster<Old: Event>(mut self, upcaster: Upcaster) -> Self {
         let olds = EventType::all_in::<Old>().into_iter();
         self.upcasters.extend(olds.map(|old| (old, upcaster.clone())));
-        self.events::<Old>()
+        self.declare::<Old>()
     }
 
     /// Declares what a reader reads. That it copes with retractions does not mean there are any.
@@ -158,6 +177,8 @@ impl Schema {
         }
         self.upcasters.extend(other.upcasters);
         self.ignored.extend(other.ignored);
+        self.requirements.extend(other.requirements);
+        self.lists_events |= other.lists_events;
     }
 }
 

@@ -2,12 +2,14 @@
 
 use super::codec::Body;
 use super::{Event, EventSet, Part, Source, Types};
-use crate::error::Result;
-use crate::raw::{self, Query, Recorded, Stored};
+use crate::error::{Error, Result};
+use crate::raw::{self, Query, Recorded, Stored, TypeNames};
 
 pub(crate) struct Selection<E> {
     pub query: Query,
     set: Option<fn() -> EventSet>,
+    /// Whether the set picks among the query's types, and so need not have them all.
+    is_filter: bool,
     take: fn(&mut Part<'_>) -> Result<Option<E>>,
 }
 
@@ -19,24 +21,47 @@ impl<E> Clone for Selection<E> {
 
 impl Selection<raw::Event> {
     pub fn raw(query: Query) -> Self {
-        Self { query, set: None, take: |part| part.to_raw().map(Some) }
+        Self { query, set: None, is_filter: false, take: |part| part.to_raw().map(Some) }
     }
 }
 
 impl<E: Event> Selection<E> {
+    /// For a follower, whose query may name only types of its set.
     pub fn typed(query: Query) -> Self {
-        Self { query, set: Some(EventSet::of::<E>), take: |part| part.decode() }
+        Self { query, set: Some(EventSet::of::<E>), is_filter: false, take: |part| part.decode() }
+    }
+
+    /// For a read or a subscription, which keeps those of the query's events that are in the set.
+    pub fn filtered(query: Query) -> Self {
+        Self { is_filter: true, ..Self::typed(query) }
     }
 }
 
 impl<E> Selection<E> {
     /// Checks the query and the set, and narrows the one to the other.
     pub fn checked(mut self, types: &Types) -> Result<Self> {
-        self.query.check()?;
-        if let Some(set) = self.set {
-            self.query = self.query.narrowed(&types.names_of(&set())?);
+        types.check_query(&self.query)?;
+        let Some(set) = self.set.map(|set| set()) else { return Ok(self) };
+        let names = types.names_of(&set)?;
+        let narrowed = self.query.clone().narrowed(&names);
+        let must_have_all = !self.is_filter || narrowed.items.is_empty();
+        if must_have_all && let Some(name) = self.name_outside(&names, types) {
+            return Err(Error::Schema(format!(
+                "the query names `{name}`, but `{}` has only `{}`; correct the name, or add its \
+                 type to the set",
+                set.rust_name,
+                names.join("`, `")
+            )));
         }
+        self.query = narrowed;
         Ok(self)
+    }
+
+    /// A name in the query that is none of `names`. An old name comes with its new ones, which count.
+    fn name_outside(&self, names: &TypeNames, types: &Types) -> Option<&str> {
+        let mut named = self.query.items.iter().flat_map(|item| item.types.iter());
+        let outside = named.find(|name| !names.contains(name) && !types.is_upcast_away(name))?;
+        Some(outside)
     }
 
     /// Adds the events of a record that match to `out`.

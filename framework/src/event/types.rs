@@ -1,12 +1,13 @@
 //! A schema that has been checked against itself, in the form that reading needs.
 
 use foldhash::HashMap;
+use itertools::Itertools;
 
 use super::schema::Upcaster;
-use super::{EventSet, EventType, Label, Schema};
+use super::{EventSet, EventType, Label, Requirement, Schema};
 use crate::error::{Error, Result};
 use crate::limit::Limit;
-use crate::raw::{Position, TypeNames};
+use crate::raw::{Item, Position, Query, TypeNames};
 
 /// One declared version of an event type.
 #[derive(Clone)]
@@ -18,6 +19,8 @@ pub(crate) struct Declared {
     pub retag_until: Position,
     /// Whether `Retracted<_>` of it is declared.
     pub retractable: bool,
+    /// A registered decider that can emit it.
+    pub emitted_by: Option<&'static str>,
 }
 
 impl Declared {
@@ -58,7 +61,28 @@ impl Types {
             }
         }
         types.iter().try_for_each(|declared| types.check(declared))?;
+        schema.requirements.into_iter().try_for_each(|requirement| types.meet(requirement))?;
         Ok(types)
+    }
+
+    fn meet(&mut self, requirement: Requirement) -> Result<()> {
+        let (user, met) = match requirement {
+            Requirement::Emits { decider, set } => (decider, self.note_emitted(decider, &set())),
+            Requirement::Reads { model, set } => (model, self.names_of(&set()).map(drop)),
+        };
+        met.or_else(|problem| refuse(format!("`{user}` cannot be used: {problem}")))
+    }
+
+    fn note_emitted(&mut self, decider: &'static str, set: &EventSet) -> Result<()> {
+        for ty in &set.types {
+            // Any target will do, since only the kind of event matters here.
+            let retracts = ty.retraction.then(|| Position::ZERO.into());
+            self.require(Label { retracts, ..ty.label })?;
+            if let Some(declared) = self.get_mut(ty.label.name, ty.label.version) {
+                declared.emitted_by = Some(decider);
+            }
+        }
+        Ok(())
     }
 
     fn declare(&mut self, ty: EventType) -> Result<()> {
@@ -69,7 +93,13 @@ impl Types {
             known.retractable |= retractable;
             return if known.ty.label.rust == rust { Ok(()) } else { Err(clash(&known.ty, &ty)) };
         }
-        let declared = Declared { ty, upcaster: None, retag_until: Position::ZERO, retractable };
+        let declared = Declared {
+            ty,
+            upcaster: None,
+            retag_until: Position::ZERO,
+            retractable,
+            emitted_by: None,
+        };
         self.by_name.entry(name.as_bytes()).or_default().push(declared);
         Ok(())
     }
@@ -184,6 +214,47 @@ impl Types {
                  holds it, to the builder with `.events::<…>()`"
             )),
         }
+    }
+
+    /// Refuses a query that is past a limit, or would overlook events because it names a type that
+    /// they no longer have.
+    #[inline]
+    pub fn check_query(&self, query: &Query) -> Result<()> {
+        query.check()?;
+        if self.any_outdated {
+            for item in &query.items {
+                item.types.iter().try_for_each(|name| self.check_name(name, item))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// An old name does no harm in an item that also names all that it has become.
+    fn check_name(&self, name: &str, item: &Item) -> Result<()> {
+        if !self.is_upcast_away(name) {
+            return Ok(());
+        }
+        let successors = self.versions(name).iter().flat_map(|old| self.successors(old));
+        let current = successors.filter(|declared| declared.upcaster.is_none());
+        let names = current.map(|declared| declared.ty.label.name).sorted().dedup().collect_vec();
+        if names.is_empty() {
+            return refuse(format!(
+                "the query names `{name}`, which is discarded and so never matches; leave it out"
+            ));
+        }
+        if names.iter().all(|new| item.admits(new)) {
+            return Ok(());
+        }
+        refuse(format!(
+            "the query names `{name}`, which is upcast and so never matches; name `{}` instead",
+            names.join("` and `")
+        ))
+    }
+
+    /// Whether a name is declared, and no current type has it.
+    pub(super) fn is_upcast_away(&self, name: &str) -> bool {
+        let versions = self.versions(name);
+        !versions.is_empty() && versions.iter().all(|declared| declared.upcaster.is_some())
     }
 
     /// The names that a reader of a set asks for, provided that it overlooks nothing.

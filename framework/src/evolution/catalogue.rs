@@ -36,6 +36,9 @@ pub(crate) struct CatalogueEntry {
     /// Whether the running code gives tags that stored events lack.
     #[serde(skip)]
     pub gains_tags: bool,
+    /// Why the running code must not write this version: it is an old one there, and lacks a tag.
+    #[serde(skip)]
+    pub unwritable: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -164,6 +167,10 @@ impl Catalogue {
             Some(index) => Some(&grown[index]),
             None => self.get(label.name, label.version),
         };
+
+        if let Some(problem) = known.and_then(|entry| entry.unwritable.as_ref()) {
+            return Err(Error::Schema(problem.clone()));
+        }
 
         // Tracing copies the shape only if the value shows a path that is new.
         let mut shape = match known {

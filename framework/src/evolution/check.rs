@@ -3,14 +3,16 @@
 //! Every stored version must be declared or ignored. A declared type must read each **witness**, a
 //! stored sample event, back to the same shape, and must still give it every tag that it was stored
 //! with. All problems are reported together, each with a way to mend it.
+//!
+//! An old version that is only read needs no tags, since its upcaster's results get their own. But a
+//! release in which it is still current finds its events by their stored tags. So without them it
+//! cannot be written.
 
 use super::catalogue::{Catalogue, CatalogueEntry, read_back};
 use crate::error::{Error, Result, guarded};
 use crate::event::shape::type_name;
 use crate::event::{Declared, EventType, Types};
 use crate::raw::{self, Position};
-
-const DERIVE: &str = "#[derive(Serialize, Deserialize)]\n";
 
 impl Catalogue {
     /// Refuses code that would misread or overlook stored events, and notes which types have
@@ -46,19 +48,28 @@ impl CatalogueEntry {
         if self.gains_tags { Position::MAX } else { self.tagged_since.previous() }
     }
 
-    /// Indented Rust source for an error message: the type as it is stored, and the outline of an
-    /// upcaster from it to `target`.
-    fn old_type_and_upcaster(&self, target: &str) -> String {
-        let Self { name, version, .. } = self;
-        let base = type_name(name);
-        let target = unqualified(target);
-        let types = self.shape.to_rust(&base, &format!("V{version}"), DERIVE);
-        let code = format!(
-            "#[derive(Event, Serialize, Deserialize)]\n#[event(name = {name:?}, version = {version})]\n\
-             {types}\nSchema::new().upcast(|old: {base}V{version}| -> {target} {{ … }})"
-        );
-        code.lines().map(|line| format!("\n    {line}").trim_end_matches(' ').to_owned()).collect()
+    /// The type as it is stored, with its tags, as Rust source.
+    fn old_type(&self) -> String {
+        let sources = self.tag_sources.iter().map(|source| key_and_code(source));
+        self.shape.to_declaration(&self.name, self.version, &sources.collect::<Vec<_>>())
     }
+
+    /// Source for an error message: the old type, and the outline of an upcaster from it to `target`.
+    fn old_type_and_upcaster(&self, target: &str) -> String {
+        let old = format!("{}V{}", type_name(&self.name), self.version);
+        let upcaster =
+            format!("Schema::new().upcast(|old: {old}| -> {} {{ … }})", unqualified(target));
+        indented(&format!("{}\n{upcaster}", self.old_type()))
+    }
+}
+
+/// Takes apart one of [`EventType::tag_sources`]. The code holds no spaces, but a key may.
+fn key_and_code(source: &str) -> (&str, &str) {
+    source.rsplit_once(" = ").unwrap_or((source, ""))
+}
+
+fn indented(code: &str) -> String {
+    code.lines().map(|line| format!("\n    {line}").trim_end_matches(' ').to_owned()).collect()
 }
 
 fn unqualified(rust: &str) -> &str {
@@ -104,35 +115,71 @@ fn check_declared(
     declared: &Declared,
     types: &Types,
 ) -> Result<(), String> {
-    let gains_tags = check_witnesses(entry, declared)
-        .map_err(|difference| explain_difference(entry, declared, types, &difference))?;
+    let explain = |difference: &str| explain_difference(entry, declared, types, difference);
+    let tags = check_witnesses(entry, &declared.ty).map_err(|difference| explain(&difference))?;
+    let unwritable = match (&declared.upcaster, tags.loss) {
+        (None, Some(loss)) => return Err(explain(&loss)),
+        (None, None) => None,
+        (Some(_), loss) => {
+            let loss = loss.or_else(|| lost_source(entry, &declared.ty));
+            loss.map(|loss| explain_unwritable(entry, &declared.ty, &loss))
+        }
+    };
+    if let (Some(problem), Some(decider)) = (&unwritable, declared.emitted_by) {
+        return Err(format!("`{decider}` cannot be used: {problem}"));
+    }
     check_retractions(entry, declared, types)?;
-    entry.gains_tags = gains_tags && declared.upcaster.is_none();
+    entry.gains_tags = tags.has_gained;
+    entry.unwritable = unwritable;
     Ok(())
 }
 
-/// Reads each witness with the declared type. Returns whether the type gives tags that stored
-/// events may lack, or else how it differs from what is stored.
-fn check_witnesses(entry: &CatalogueEntry, declared: &Declared) -> Result<bool, String> {
-    let ty = &declared.ty;
-    let mut gains_tags = entry.tag_sources != ty.tag_sources();
+/// How the tags that a type gives differ from the stored ones.
+struct TagChanges {
+    /// Whether it gives tags that stored events may lack.
+    has_gained: bool,
+    /// The first stored tag that it no longer gives, in words.
+    loss: Option<String>,
+}
+
+/// Reads each witness with the declared type. An error says how that differs from what is stored.
+fn check_witnesses(entry: &CatalogueEntry, ty: &EventType) -> Result<TagChanges, String> {
+    let mut changes = TagChanges { has_gained: entry.tag_sources != ty.tag_sources(), loss: None };
     for witness in &entry.witnesses {
         let tags =
             read_back(ty, &entry.shape, &witness.payload).map_err(|cause| cause.to_string())?;
-        // An upcaster's result gets its own tags, so those of an old version no longer matter.
-        if declared.upcaster.is_none()
-            && let Some(lost) = witness.tags.iter().find(|tag| !tags.contains(tag))
-        {
-            return Err(format!(
+        if let Some(lost) = witness.tags.iter().find(|tag| !tags.contains(tag)) {
+            changes.loss.get_or_insert(format!(
                 "the event at position {} is stored with the tag `{lost}`, and would now have \
                  {tags:?} (a renamed tag type keeps its key with `#[tag(key = {:?})]`)",
                 witness.position,
                 lost.key()
             ));
         }
-        gains_tags |= witness.position >= entry.tagged_since && tags != witness.tags;
+        changes.has_gained |= witness.position >= entry.tagged_since && tags != witness.tags;
     }
-    Ok(gains_tags)
+    Ok(changes)
+}
+
+/// A missing `#[tag]` that no witness shows, as on an option that has always been `None`.
+fn lost_source(entry: &CatalogueEntry, ty: &EventType) -> Option<String> {
+    let stored_keys = || entry.tag_sources.iter().map(|source| key_and_code(source).0);
+    let lost = stored_keys().find(|key| {
+        let declared = ty.tagging.iter().filter(|source| source.key == *key).count();
+        declared < stored_keys().filter(|stored| stored == key).count()
+    })?;
+    Some(format!("it lacks a `#[tag]` with the key `{lost}`"))
+}
+
+fn explain_unwritable(entry: &CatalogueEntry, ty: &EventType, loss: &str) -> String {
+    format!(
+        "`{}` cannot be written as `{}` version {}, because an older release would overlook the \
+         event: {loss}.\nEmit the current version, or give the old one its tags:\n{}",
+        ty.rust_name,
+        entry.name,
+        entry.version,
+        indented(&entry.old_type())
+    )
 }
 
 /// The message for a type that differs from its stored version, with the code that would mend it.

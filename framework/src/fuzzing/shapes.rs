@@ -51,7 +51,8 @@ pub fn run(input: &[u8]) {
     else {
         return;
     };
-    shape.to_rust(&name, "", "");
+    shape.to_rust(&name);
+    shape.to_declaration(&name, 1, &[("Id", "id"), ("Id", "0"), ("Day", "self.day()")]);
     for witness in &witnesses {
         let payload = &witness.payload;
         let is_shown = shape.to_json(payload).is_ok();

@@ -103,7 +103,7 @@ impl Inspector {
             shape: if entry.version == raw::Event::UNTYPED {
                 String::new()
             } else {
-                entry.shape.to_rust(&entry.name, "", "")
+                entry.shape.to_rust(&entry.name)
             },
         });
         Ok(types.collect())

@@ -9,17 +9,21 @@
 //! - A sequence has a one before each item and a zero at its end. An option is a zero, or a one and
 //!   its content.
 //! - A variant is its index as a `u32`, and then its content.
-//! - A [`Timestamp`] is its nanoseconds as an `i128`. It is recognised by [`type_name`], whose
-//!   output a compiler may change. The tests below would then fail.
+//! - A hash set is the sequence of its items, sorted by their bytes.
+//! - jiff's [`Timestamp`] and [`SignedDuration`] and chrono's `DateTime` are their nanoseconds as an
+//!   `i128`, since their text does not sort by time. Only [`type_name`] can tell them from other
+//!   text. jiff's are compared with what the same compiler gives for them, and a test of projections
+//!   fails if chrono's is no longer recognised.
 
 use std::any::type_name;
 use std::fmt::Display;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Serialize, Serializer};
 
 use crate::error::{Error, Result};
 use crate::event::shape::{Mismatch, compound};
+use crate::event::{is_unordered, sort_entries};
 use crate::limit::Limit;
 
 /// Ends a string or a sequence. It is the lowest byte, so a value sorts before those that extend
@@ -70,56 +74,127 @@ pub(crate) fn ordered<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Resu
     // A projection with a single state has an empty key. An unallocated `Vec` has a dangling
     // pointer, and comparing even zero bytes at such an address is very slow.
     out.reserve(1);
-    key.serialize(KeyWriter(out))
-        .map_err(|cause| Error::Program(format!("a key cannot be stored: {cause}")))?;
+    write(key, out).map_err(|cause| Error::Program(format!("a key cannot be stored: {cause}")))?;
     Limit::TagBytes.check(out.len())
 }
 
 type KeyResult<T = ()> = Result<T, Mismatch>;
 
-struct KeyWriter<'a>(&'a mut Vec<u8>);
+#[inline]
+fn write<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> KeyResult {
+    value.serialize(KeyWriter { out, rust: type_name::<T>() })
+}
+
+/// Writes one value.
+struct KeyWriter<'a> {
+    out: &'a mut Vec<u8>,
+    /// The name of the value's Rust type.
+    rust: &'static str,
+}
 
 impl<'a> KeyWriter<'a> {
     #[inline]
     fn bytes(self, bytes: &[u8]) -> KeyResult {
-        self.0.extend_from_slice(bytes);
+        self.out.extend_from_slice(bytes);
         Ok(())
     }
 
     fn variant(self, index: u32) -> Self {
-        self.0.extend(index.to_be_bytes());
+        self.out.extend(index.to_be_bytes());
         self
     }
 
-    fn open(self, is_sequence: bool) -> KeyResult<KeyFields<'a>> {
-        Ok(KeyFields { out: self.0, is_sequence })
+    #[inline]
+    fn open_fields(self) -> KeyResult<KeyFields<'a>> {
+        Ok(KeyFields { out: self.out, layout: KeyLayout::Fields })
     }
+
+    #[inline]
+    fn open_sequence(self) -> KeyResult<KeyFields<'a>> {
+        let is_set = is_unordered(self.rust);
+        let layout = if is_set { KeyLayout::Set { starts: Vec::new() } } else { KeyLayout::List };
+        Ok(KeyFields { out: self.out, layout })
+    }
+}
+
+enum KeyLayout {
+    /// A tuple or a struct has a fixed length, and so needs no markers.
+    Fields,
+    List,
+    Set {
+        /// Where each item starts.
+        starts: Vec<usize>,
+    },
 }
 
 struct KeyFields<'a> {
     out: &'a mut Vec<u8>,
-    /// A sequence varies in length, and so needs markers. A tuple or a struct does not.
-    is_sequence: bool,
+    layout: KeyLayout,
 }
 
 impl KeyFields<'_> {
+    #[inline]
     fn field<T: Serialize + ?Sized>(&mut self, _: &str, value: &T) -> KeyResult {
-        if self.is_sequence {
-            self.out.push(ITEM);
+        match &mut self.layout {
+            KeyLayout::Fields => {}
+            KeyLayout::List => self.out.push(ITEM),
+            KeyLayout::Set { starts } => {
+                starts.push(self.out.len());
+                self.out.push(ITEM);
+            }
         }
-        value.serialize(KeyWriter(self.out))
+        write(value, self.out)
     }
 
     fn skipped(&mut self, name: &str) -> KeyResult {
         Err(Mismatch::new(format_args!("its field `{name}` is skipped")))
     }
 
+    #[inline]
     fn finish(self) -> KeyResult {
-        if self.is_sequence {
-            self.out.push(END);
+        match self.layout {
+            KeyLayout::Fields => {}
+            KeyLayout::List => self.out.push(END),
+            KeyLayout::Set { starts } => {
+                sort_entries(self.out, starts.into_iter());
+                self.out.push(END);
+            }
         }
         Ok(())
     }
+}
+
+/// The nanoseconds of a time or a duration, given its type's name and its text. `None` for any other
+/// type.
+#[inline]
+fn nanoseconds(rust: &str, text: &str) -> KeyResult<Option<i128>> {
+    let rust = rust.trim_start_matches('&');
+    if rust == type_name::<Timestamp>() {
+        return Ok(Some(text.parse::<Timestamp>().map_err(Mismatch::new)?.as_nanosecond()));
+    }
+    if rust == type_name::<SignedDuration>() {
+        return Ok(Some(text.parse::<SignedDuration>().map_err(Mismatch::new)?.as_nanos()));
+    }
+    // chrono hands over a private type, whose path holds that of `DateTime`.
+    if rust.starts_with("chrono::") && rust.contains("::DateTime<") {
+        return chrono_nanoseconds(text).map(Some);
+    }
+    Ok(None)
+}
+
+/// chrono has more years than jiff can parse, and a program may use its extremes as bounds. The
+/// calendar repeats every 400 years, so the time is parsed in a cycle that jiff has.
+fn chrono_nanoseconds(text: &str) -> KeyResult<i128> {
+    const CYCLE_YEARS: i128 = 400;
+    const CYCLE_NANOSECONDS: i128 = 146_097 * 86_400 * 1_000_000_000;
+
+    // The year may have a sign, so its end is the first hyphen after that.
+    let hyphen = text.match_indices('-').find(|(index, _)| *index > 0);
+    let (year, rest) = text.split_at(hyphen.map_or(0, |(index, _)| index));
+    let year: i128 = year.parse().map_err(Mismatch::new)?;
+    let in_first_cycle = format!("{:04}{rest}", year.rem_euclid(CYCLE_YEARS));
+    let time: Timestamp = in_first_cycle.parse().map_err(Mismatch::new)?;
+    Ok(time.as_nanosecond() + year.div_euclid(CYCLE_YEARS) * CYCLE_NANOSECONDS)
 }
 
 compound!(KeyFields<'_>);
@@ -179,9 +254,9 @@ impl<'a> Serializer for KeyWriter<'a> {
     fn serialize_bytes(self, bytes: &[u8]) -> KeyResult {
         for &byte in bytes {
             if byte <= ESCAPE {
-                self.0.extend([ESCAPE, byte + 1]);
+                self.out.extend([ESCAPE, byte + 1]);
             } else {
-                self.0.push(byte);
+                self.out.push(byte);
             }
         }
         self.bytes(&[END])
@@ -189,12 +264,20 @@ impl<'a> Serializer for KeyWriter<'a> {
 
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> KeyResult {
         let text = value.to_string();
-        // A timestamp's text does not sort by time: `00:00:00.5Z` comes before `00:00:00Z`.
-        if type_name::<T>().trim_start_matches('&') == type_name::<Timestamp>() {
-            let time: Timestamp = text.parse().map_err(Mismatch::new)?;
-            return self.serialize_i128(time.as_nanosecond());
+        match nanoseconds(type_name::<T>(), &text)? {
+            Some(nanoseconds) => self.serialize_i128(nanoseconds),
+            None => self.serialize_str(&text),
         }
-        self.serialize_str(&text)
+    }
+
+    /// serde shows a set as a sequence, so only its type can tell that it has no order.
+    #[inline]
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> KeyResult {
+        let mut inside = Self { rust: type_name::<I>(), ..self }.open_sequence()?;
+        for item in items {
+            inside.field("", &item)?;
+        }
+        inside.finish()
     }
 
     fn serialize_unit(self) -> KeyResult {
@@ -210,8 +293,8 @@ impl<'a> Serializer for KeyWriter<'a> {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> KeyResult {
-        self.0.push(1);
-        value.serialize(self)
+        self.out.push(1);
+        write(value, self.out)
     }
 
     #[inline]
@@ -220,7 +303,7 @@ impl<'a> Serializer for KeyWriter<'a> {
         _: &'static str,
         value: &T,
     ) -> KeyResult {
-        value.serialize(self)
+        write(value, self.out)
     }
 
     fn serialize_unit_variant(self, _: &'static str, index: u32, _: &'static str) -> KeyResult {
@@ -234,11 +317,11 @@ impl<'a> Serializer for KeyWriter<'a> {
         _: &'static str,
         value: &T,
     ) -> KeyResult {
-        value.serialize(self.variant(index))
+        write(value, self.variant(index).out)
     }
 
     fn serialize_seq(self, _: Option<usize>) -> KeyResult<KeyFields<'a>> {
-        self.open(true)
+        self.open_sequence()
     }
 
     fn serialize_map(self, _: Option<usize>) -> KeyResult<KeyFields<'a>> {
@@ -246,11 +329,11 @@ impl<'a> Serializer for KeyWriter<'a> {
     }
 
     fn serialize_tuple(self, _: usize) -> KeyResult<KeyFields<'a>> {
-        self.open(false)
+        self.open_fields()
     }
 
     fn serialize_tuple_struct(self, _: &'static str, _: usize) -> KeyResult<KeyFields<'a>> {
-        self.open(false)
+        self.open_fields()
     }
 
     fn serialize_tuple_variant(
@@ -260,11 +343,11 @@ impl<'a> Serializer for KeyWriter<'a> {
         _: &'static str,
         _: usize,
     ) -> KeyResult<KeyFields<'a>> {
-        self.variant(index).open(false)
+        self.variant(index).open_fields()
     }
 
     fn serialize_struct(self, _: &'static str, _: usize) -> KeyResult<KeyFields<'a>> {
-        self.open(false)
+        self.open_fields()
     }
 
     fn serialize_struct_variant(
@@ -274,14 +357,14 @@ impl<'a> Serializer for KeyWriter<'a> {
         _: &'static str,
         _: usize,
     ) -> KeyResult<KeyFields<'a>> {
-        self.variant(index).open(false)
+        self.variant(index).open_fields()
     }
 }
 
 /// Stores hold these bytes. If a test fails, mend the code and leave the expected value alone.
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
+    use std::collections::{BTreeMap, HashSet};
 
     use super::*;
 
@@ -350,6 +433,12 @@ mod tests {
         assert_eq!(at(1_500_000_000), b"\x80\0\0\0\0\0\0\0\0\0\0\0\x59\x68\x2f\x00");
         assert_eq!(at(-1), b"\x7f\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff");
         assert_eq!(encode(jiff::civil::date(2026, 3, 1)), b"2026-03-01\0");
+    }
+
+    #[test]
+    fn a_hash_set_is_written_as_the_sorted_list_of_its_items() {
+        let items = [256_u16, 3, 129, 5];
+        assert_eq!(encode(HashSet::from(items)), [1, 0, 3, 1, 0, 5, 1, 0, 129, 1, 1, 0, 0]);
     }
 
     #[test]

@@ -13,7 +13,15 @@ use crate::limit::Limit;
 
 pub(crate) type Tags = SmallVec<[Tag; 2]>;
 
-/// A key and a value, shown as `key:value`. Tags match exactly, whatever characters they hold.
+/// Text that marks an event. Tags match exactly, whatever characters they hold.
+///
+/// A typed tag, like one from [`Tag::new`], is spelled `key:value`. For any other spelling, parse it:
+///
+/// ```
+/// let tag: bailiwick::raw::Tag = "urgent".parse()?;
+/// assert_eq!((tag.key(), tag.value()), ("urgent", ""));
+/// # Ok::<(), bailiwick::Error>(())
+/// ```
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Tag(CompactString);
@@ -61,12 +69,12 @@ impl Tag {
         text.map(Self).map_err(|_| Error::Damaged("a stored tag is not text".into()))
     }
 
-    /// The part before the first colon.
+    /// The part before the first colon, or all of a tag that has none.
     pub fn key(&self) -> &str {
         self.0.split_once(':').map_or(&self.0, |(key, _)| key)
     }
 
-    /// The part after the first colon.
+    /// The part after the first colon. It is empty if there is none.
     pub fn value(&self) -> &str {
         self.0.split_once(':').map_or("", |(_, value)| value)
     }
@@ -109,12 +117,13 @@ impl Borrow<[u8]> for Tag {
 impl std::str::FromStr for Tag {
     type Err = Error;
 
-    /// Reads `key:value`.
+    /// Takes any text that is not empty, up to [`Limit::TagBytes`].
     fn from_str(text: &str) -> Result<Self> {
-        let (key, value) = text
-            .split_once(':')
-            .ok_or_else(|| Error::Invalid(format!("{text:?} is not a tag; write key:value")))?;
-        Self::new(key, value)
+        if text.is_empty() {
+            return Err(Error::Invalid("a tag must not be empty".into()));
+        }
+        Limit::TagBytes.check(text.len())?;
+        Ok(Self(text.into()))
     }
 }
 

@@ -150,7 +150,7 @@ impl Subscription {
     /// Keeps only the events of the set `E`, and decodes them.
     pub fn of<E: Event>(self) -> Subscription<E> {
         let Self { hub, selection, after, .. } = self;
-        Subscription { hub, selection: Selection::typed(selection.query), after, started: None }
+        Subscription { hub, selection: Selection::filtered(selection.query), after, started: None }
     }
 }
 

@@ -52,6 +52,8 @@ impl<T: Timer> Model for Newest<T> {
     type Event = T::Event;
     type Key = T::Key;
     const LAST: bool = true;
+    // `Timer::due` sees retractions, and says what each does to the timer.
+    const RETRACTION_CAN_BE_LAST: bool = true;
 }
 
 impl<T: Timer> Evolve for Newest<T> {

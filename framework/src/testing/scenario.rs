@@ -10,13 +10,14 @@ use crate::decision::{
     MissingModels, Tip,
 };
 use crate::error::Result;
-use crate::event::{self, Appendable, Event, Schema, Types};
+use crate::event::{self, Appendable, Event, Requirement, Schema, Types};
 use crate::evolution::Catalogue;
 use crate::raw::{Head, Origin, Stored};
 
 /// A log in memory for testing deciders, with no store and no async.
 ///
-/// Commands are decided by the same code as in an app, with its codec, upcasters and matcher. Types are declared as they are met. The
+/// Commands are decided by the same code as in an app, with its codec, upcasters and matcher. Give it
+/// the app's [`schema`](Self::schema); without one, types are declared as they are met. The
 /// clock stands at 2000-01-01T00:00:00Z until it is moved. Every failure is a panic.
 ///
 /// ```
@@ -35,6 +36,9 @@ use crate::raw::{Head, Origin, Stored};
 /// Scenario::new().when(Open).then([Opened]).when(Open).then_refused("already open");
 /// ```
 pub struct Scenario {
+    /// What the test has given as its schema.
+    given_schema: Schema,
+    /// That, and the types that have been met since.
     schema: Schema,
     tip: Tip,
     pub(super) records: Vec<Stored>,
@@ -52,6 +56,7 @@ pub struct Decided<D: Decider> {
 impl Default for Scenario {
     fn default() -> Self {
         Self {
+            given_schema: Schema::new(),
             schema: Schema::new(),
             tip: Tip::new(Head::EMPTY, Catalogue::default(), Cache::new(u64::MAX)),
             records: Vec::new(),
@@ -68,7 +73,11 @@ impl Scenario {
     }
 
     /// Adds a schema, so that old versions can be given.
+    ///
+    /// One that declares [`events`](Schema::events), and not only upcasters, is taken for the app's.
+    /// A decider or a model then fails here if it would fail there for want of a declaration.
     pub fn schema(mut self, schema: Schema) -> Self {
+        self.given_schema.merge(schema.clone());
         self.schema.merge(schema);
         self
     }
@@ -100,6 +109,7 @@ impl Scenario {
     /// Runs a decider, and appends what it emits.
     #[track_caller]
     pub fn when<D: Decider>(mut self, decider: D) -> Decided<D> {
+        or_fail(self.check_as_app(Schema::decider::<D>));
         let verdict = or_fail(self.decide(decider));
         Decided { scenario: self, verdict }
     }
@@ -108,6 +118,14 @@ impl Scenario {
     #[track_caller]
     pub fn model<M: Evolve + Clone>(&mut self, key: &M::Key) -> M {
         or_fail(self.run_batch(|batch, caller| batch.read(key, caller)))
+    }
+
+    /// Holds what `register` adds against the app's schema, if the test has given that.
+    fn check_as_app(&self, register: impl FnOnce(Schema) -> Schema) -> Result<()> {
+        if self.given_schema.lists_events {
+            Types::new(register(self.given_schema.clone()))?;
+        }
+        Ok(())
     }
 
     pub(super) fn types_with(&mut self, schema: Schema) -> Result<Types> {
@@ -151,8 +169,11 @@ impl Scenario {
     }
 
     fn load(&mut self, missing: MissingModels) -> Result<()> {
-        for set in missing.wanted.iter().filter_map(|(_, fold)| fold.events()) {
-            self.schema.merge(Schema::reading(set));
+        for (_, fold) in &missing.wanted {
+            let Some(set) = fold.events() else { continue };
+            let reads = Requirement::Reads { model: fold.name(), set };
+            self.check_as_app(|schema| schema.require(reads))?;
+            self.schema.merge(Schema::reading(set()));
         }
         let types = Types::new(self.schema.clone())?;
         for (key, mut fold) in missing.wanted {
@@ -161,8 +182,16 @@ impl Scenario {
                 continue;
             }
             let query = self.tip.cache.query_of(&types, &key, &*fold)?;
-            for stored in &self.records {
-                fold.feed(&types, &query, stored)?;
+            if fold.is_last() {
+                for stored in self.records.iter().rev() {
+                    if fold.feed(&types, &query, stored)? {
+                        break;
+                    }
+                }
+            } else {
+                for stored in &self.records {
+                    fold.feed(&types, &query, stored)?;
+                }
             }
             self.tip.cache.insert(&key, query, CachedModel::Ready(fold));
         }

@@ -174,7 +174,7 @@ fn render(catalogue: &mut Catalogue) -> String {
         for source in &entry.tag_sources {
             text += &format!("#[tag({source})]\n");
         }
-        text += &entry.shape.to_rust(&entry.name, "", "");
+        text += &entry.shape.to_rust(&entry.name);
         text += &format!("{DATA}{}\n", hex::encode(to_bytes(entry)));
     }
     text

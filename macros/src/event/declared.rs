@@ -131,6 +131,7 @@ fn check_field(field: &Field) -> darling::Result<()> {
 /// The tag type inside a field's collections, and the code that reaches each tag from `value`.
 fn visit_field(ty: &Type, value: TokenStream) -> (Type, TokenStream) {
     let item = match ty {
+        Type::Group(group) => return visit_field(&group.elem, value),
         Type::Array(array) => Some(&*array.elem),
         _ => inside(ty, &["Option", "Vec", "VecDeque", "BTreeSet", "HashSet"]),
     };
@@ -152,8 +153,10 @@ fn computed(attribute: &Attribute) -> darling::Result<TagSource> {
         );
     };
     let code = expression.to_token_stream().to_string().split_whitespace().collect();
+    // See `hygiene` for why this is interpolated.
+    let sink = quote!(__sink);
     let visit = quote_spanned! {expression.span()=>
-        __private::Computed::<#ty, _>::visit(#expression, __sink);
+        __private::Computed::<#ty, _>::visit(#expression, #sink);
     };
     Ok(TagSource { ty, code, visit })
 }

@@ -8,6 +8,7 @@ use syn::spanned::Spanned;
 use syn::{Attribute, Data, DataEnum, DeriveInput, Fields, Type, Variant};
 
 use self::declared::{Declared, named};
+use crate::hygiene::with_one_self;
 use crate::{Expansion, error, refuse_generics};
 
 /// What a struct, or one variant, adds to each method of the trait.
@@ -45,6 +46,11 @@ pub fn expand(input: &DeriveInput) -> Expansion {
     let read = all(|m| &m.read);
     let unwrap = all(|m| &m.unwrap);
     let items = all(|m| &m.items);
+    let visit_tags = with_one_self(quote! {
+        fn visit_tags(&self, __sink: &mut impl __private::TagSink) {
+            match self { #(#pattern => { #visit_tags })* }
+        }
+    });
     Ok(quote! {
         #[allow(unused_variables, unreachable_patterns, private_bounds, missing_docs, non_camel_case_types, dead_code)]
         const _: () = {
@@ -65,9 +71,7 @@ pub fn expand(input: &DeriveInput) -> Expansion {
                     match self { #(#pattern => #label,)* }
                 }
 
-                fn visit_tags(&self, __sink: &mut impl __private::TagSink) {
-                    match self { #(#pattern => { #visit_tags })* }
-                }
+                #visit_tags
 
                 fn write<__S: __private::serde::Serializer>(
                     &self,
@@ -122,9 +126,12 @@ fn of_struct(input: &DeriveInput, fields: &Fields) -> darling::Result<Member> {
     let declared = Declared::parse(name, &input.attrs, fields, |member| quote!(&self.#member))?;
     let label = declared.label();
     let serialize = quote!(__private::serde::Serialize);
+    // See `hygiene` for why these are interpolated.
+    let arguments = quote!(self, __serializer);
+    let source = quote!(__source);
     Ok(Member {
-        write: quote_spanned!(name.span()=> <#name as #serialize>::serialize(self, __serializer)),
-        read: quote_spanned!(name.span()=> __source.read::<#name, Self>(#label, |__event| __event)),
+        write: quote_spanned!(name.span()=> <#name as #serialize>::serialize(#arguments)),
+        read: quote_spanned!(name.span()=> #source.read::<#name, Self>(#label, |__event| __event)),
         ..Member::declaring(&declared, quote!(#name))
     })
 }

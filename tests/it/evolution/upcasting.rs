@@ -55,7 +55,6 @@ async fn a_query_for_the_new_type_or_its_new_tag_finds_old_events() {
     assert_eq!(positions(app.read(Query::types(["Booked"]))).await, [1, 2, 3, 3]);
     assert_eq!(positions(app.read(Query::tag(&B))).await, [2, 3]);
     assert!(positions(app.read(Query::tag(&A).tagged(&B))).await.is_empty());
-    assert!(positions(app.read(Query::types(["Paid", "Moved", "Pinged"]))).await.is_empty());
     assert_mentions(app.read(Query::all()).of::<PaidV3>().await.unwrap_err(), &["is upcast"]);
 }
 

@@ -1,8 +1,10 @@
 //! Keys list in their own order.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use bailiwick::*;
+use chrono::{DateTime, FixedOffset, Utc};
+use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use crate::support::{PATIENCE, Place};
@@ -85,4 +87,45 @@ async fn keys_list_in_order_by_prefix_and_in_pages() {
         assert_eq!(keys(app.views::<ByText>().prefix("\0")).await, Vec::from_iter(texts));
         app.shutdown().await.unwrap();
     }
+}
+
+fn marked(number: i32, millisecond: i64) -> Marked {
+    Marked { spot: (String::new(), number, Timestamp::from_millisecond(millisecond).unwrap()) }
+}
+
+#[tokio::test]
+async fn equal_hash_sets_are_one_key() {
+    count_by!(BySet, Option<HashSet<i32>>, |spot: &Spot| Some((0..spot.1).collect()));
+
+    let place = Place::new();
+    let app = place.open(App::builder().projection::<BySet>()).await;
+    app.append((0..20).map(|_| marked(9, 0)), None).await.unwrap();
+    let key = Some((0..9).collect());
+    assert_eq!(app.view::<BySet>(&key).current().timeout(PATIENCE).await.unwrap().0, 20);
+    assert_eq!(keys(app.views::<BySet>()).await, [key]);
+}
+
+#[tokio::test]
+async fn times_and_durations_list_by_time() {
+    fn in_zone((_, hours, time): &Spot) -> DateTime<FixedOffset> {
+        let time = DateTime::from_timestamp_millis(time.as_millisecond()).unwrap();
+        time.with_timezone(&FixedOffset::east_opt(hours * 3600).unwrap())
+    }
+    count_by!(ByUtc, DateTime<Utc>, |spot| in_zone(spot).to_utc());
+    count_by!(ByZoned, DateTime<FixedOffset>, in_zone);
+    count_by!(ByDuration, SignedDuration, |spot: &Spot| spot.2.as_duration());
+
+    let place = Place::new();
+    let builder = App::builder().projection::<ByUtc>().projection::<ByZoned>();
+    let app = place.open(builder.projection::<ByDuration>()).await;
+    let in_order = [-70_000_000_000_000, -500, 0, 500, 2000, 10_000, 1_800_000_000_000];
+    let events = [5, -3].map(|hours| in_order.map(|millisecond| marked(hours, millisecond)));
+    app.append(events.into_iter().flatten(), None).await.unwrap();
+
+    let times = in_order.map(|millisecond| DateTime::from_timestamp_millis(millisecond).unwrap());
+    assert_eq!(keys(app.views::<ByUtc>()).await, times);
+    assert_eq!(keys(app.views::<ByZoned>()).await, times);
+    assert_eq!(keys(app.views::<ByDuration>()).await, in_order.map(SignedDuration::from_millis));
+    assert_eq!(keys(app.views::<ByUtc>().from(&DateTime::<Utc>::MIN_UTC)).await, times);
+    assert!(keys(app.views::<ByUtc>().from(&DateTime::<Utc>::MAX_UTC)).await.is_empty());
 }

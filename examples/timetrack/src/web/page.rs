@@ -161,7 +161,7 @@ impl Site {
         match self.app.execute(command).idempotency_key(sent.token()?.to_string()).await {
             Ok(_) => Ok(None),
             Err(ExecuteError::Refused(refusal)) => Err(refusal.into()),
-            Err(ExecuteError::Failed(Error::KeyReused)) => Err(Problem::Refused(
+            Err(ExecuteError::Failed(Error::KeyReused { .. })) => Err(Problem::Refused(
                 "This form was sent before with other values. Send it again if both are meant."
                     .into(),
             )),

@@ -7,12 +7,16 @@
 //!   to show.
 //! - `probe` explains why a type cannot read stored bytes.
 //! - `json` turns stored bytes into JSON, and `render` turns a shape into Rust source.
+//! - `declaration` makes that source a whole event type, after `merge` has found the types that
+//!   occur twice.
 //!
 //! A shape only grows: a node that has been seen never changes its kind. Shapes are stored in the
 //! catalogue, so the order of the fields and variants of `Shape`, `ShapeNode`, `Kind` and `Scalar`
 //! is part of the storage format.
 
+mod declaration;
 mod json;
+mod merge;
 mod probe;
 mod render;
 mod trace;
@@ -24,6 +28,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use probe::Probe;
 pub(crate) use render::type_name;
+pub(crate) use trace::without_pointers;
 
 /// How deeply values may nest. Decoding recurses, so this protects the stack.
 const MAX_DEPTH: usize = 128;
@@ -109,6 +114,12 @@ impl Shape {
     #[inline]
     fn resolve(&self, id: Id) -> Id {
         if let Kind::Again(target) = self.nodes[id].kind { target } else { id }
+    }
+
+    /// Whether `inner` is `outer` or lies below it, without following [`Kind::Again`].
+    fn encloses(&self, outer: Id, inner: Id) -> bool {
+        let children = self.nodes[outer].kind.children();
+        outer == inner || children.into_iter().any(|child| self.encloses(child, inner))
     }
 
     /// Whether a shape that was read from a store is one that tracing can have made: a tree of

@@ -14,19 +14,10 @@ const MAX_PLACEHOLDERS: u32 = 1 << 14;
 
 impl Shape {
     /// Defines types that have this shape: first `name` itself, and then the types inside it.
-    /// `suffix` is added to each name, and `attributes` are put before each inner type.
-    pub(crate) fn to_rust(&self, name: &str, suffix: &str, attributes: &str) -> String {
-        let mut source = RustWriter { shape: self, suffix, named: Vec::new(), placeholders: 0 };
-        source.name(Self::ROOT, name);
-        let mut text = String::new();
-        let mut done = 0;
-        // Writing one definition can name more types, so the list grows during the loop.
-        while let Some((id, name)) = source.named.get(done).cloned() {
-            let attributes = if done == 0 { "" } else { attributes };
-            let _ = writeln!(text, "{attributes}{}", source.definition(id, &name));
-            done += 1;
-        }
-        text
+    pub(crate) fn to_rust(&self, name: &str) -> String {
+        let mut writer = RustWriter::new(self, name, "");
+        let event = writer.definition(Self::ROOT, &writer.event_name());
+        format!("{event}\n{}", writer.inner_definitions(|_| String::new()))
     }
 }
 
@@ -61,12 +52,13 @@ fn field_name(stored: &str) -> String {
 }
 
 /// The Rust name, behind a `rename` attribute if it differs from the stored one.
-fn renamed(stored: &str, rust: String) -> String {
+pub(super) fn renamed(stored: &str, rust: String) -> String {
     if rust == stored { rust } else { format!("#[serde(rename = {stored:?})] {rust}") }
 }
 
-struct RustWriter<'a> {
+pub(super) struct RustWriter<'a> {
     shape: &'a Shape,
+    /// This is added to the name of each type.
     suffix: &'a str,
     /// The nodes that need a definition.
     named: Vec<(Id, String)>,
@@ -74,12 +66,36 @@ struct RustWriter<'a> {
     placeholders: u32,
 }
 
-impl RustWriter<'_> {
-    /// Gives a node a unique type name, and queues its definition. A node that already has a name
-    /// is being reached by recursion, which needs a `Box`.
-    fn name(&mut self, id: Id, base: &str) -> String {
+impl<'a> RustWriter<'a> {
+    pub fn new(shape: &'a Shape, event: &str, suffix: &'a str) -> Self {
+        let mut writer = Self { shape, suffix, named: Vec::new(), placeholders: 0 };
+        writer.name(Shape::ROOT, event);
+        writer
+    }
+
+    pub fn event_name(&self) -> String {
+        self.named[0].1.clone()
+    }
+
+    /// Defines the types that have been named inside the event, each behind its attributes.
+    pub fn inner_definitions(mut self, attributes: impl Fn(Id) -> String) -> String {
+        let mut text = String::new();
+        let mut done = 1;
+        // Writing one definition can name more types, so the list grows during the loop.
+        while let Some((id, name)) = self.named.get(done).cloned() {
+            let _ = writeln!(text, "{}{}", attributes(id), self.definition(id, &name));
+            done += 1;
+        }
+        text
+    }
+
+    /// Gives a node's type a unique name, and queues its definition. A type that is reached again
+    /// from inside itself needs a `Box`.
+    fn name(&mut self, node: Id, base: &str) -> String {
+        let id = self.shape.resolve(node);
         if let Some((_, name)) = self.named.iter().find(|(named, _)| *named == id) {
-            return format!("Box<{name}>");
+            let is_recursive = id != node && self.shape.encloses(id, node);
+            return if is_recursive { format!("Box<{name}>") } else { name.clone() };
         }
         let mut name = format!("{}{}", type_name(base), self.suffix);
         while self.named.iter().any(|(_, taken)| *taken == name) {
@@ -89,7 +105,7 @@ impl RustWriter<'_> {
         name
     }
 
-    fn definition(&mut self, id: Id, name: &str) -> String {
+    pub fn definition(&mut self, id: Id, name: &str) -> String {
         let node = &self.shape.nodes[id];
         match &node.kind {
             Kind::Enum(variants) => format!("enum {name} {{ {} }}", self.variants(variants)),
@@ -136,20 +152,21 @@ impl RustWriter<'_> {
     }
 
     fn fields(&mut self, fields: &[(String, Id)]) -> String {
-        let mut written = Vec::new();
-        for (name, id) in fields {
-            written.push(format!("{}: {}", renamed(name, field_name(name)), self.type_of(*id)));
-        }
+        let written: Vec<_> = fields.iter().map(|(name, id)| self.field(name, *id)).collect();
         format!(" {{ {} }}", written.join(", "))
     }
 
-    fn type_of(&mut self, id: Id) -> String {
+    pub fn field(&mut self, stored: &str, id: Id) -> String {
+        format!("{}: {}", renamed(stored, field_name(stored)), self.type_of(id))
+    }
+
+    pub fn type_of(&mut self, id: Id) -> String {
         let resolved = self.shape.resolve(id);
         let node = &self.shape.nodes[resolved];
         match (&node.newtype, &node.kind) {
-            (Some(name), _) => self.name(resolved, name),
-            (None, Kind::Struct(_) | Kind::Enum(_)) => self.name(resolved, &node.rust),
-            _ if resolved != id => self.name(resolved, "Recursive"),
+            (Some(name), _) => self.name(id, name),
+            (None, Kind::Struct(_) | Kind::Enum(_)) => self.name(id, &node.rust),
+            _ if resolved != id => self.name(id, "Recursive"),
             _ => self.unnamed(node),
         }
     }

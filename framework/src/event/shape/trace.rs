@@ -32,8 +32,8 @@ impl Shape {
         let mut shape = Cow::Borrowed(self);
         trace(&mut shape)?;
         let Cow::Owned(grown) = shape else { return Ok(()) };
-        let stored = self.to_rust("", "", "");
-        let read = grown.to_rust("", "", "");
+        let stored = self.to_rust("");
+        let read = grown.to_rust("");
         let mut lines = stored.lines().zip(read.lines());
         let first_difference = lines.find(|(stored, read)| stored != read);
         let (stored, read) = first_difference.unwrap_or_default();
@@ -199,7 +199,7 @@ fn refuse_zoned(rust: &str) -> Traced {
 }
 
 /// A type's name without the references and smart pointers around it, which serde passes through.
-fn without_pointers(rust: &str) -> &str {
+pub(crate) fn without_pointers(rust: &str) -> &str {
     let rust = rust.trim_start_matches('&');
     let pointers = ["alloc::boxed::Box", "alloc::sync::Arc", "alloc::rc::Rc", "alloc::borrow::Cow"];
     match split_generic(rust) {
