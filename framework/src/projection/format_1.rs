@@ -2,15 +2,15 @@
 
 use serde::Deserialize;
 
-use super::Skipped;
 use super::generation::{Checkpoint, GenerationKeys};
 use super::manifest::{GenerationId, Manifest};
+use super::{Projection, Skipped, ordered, rows};
 use crate::cluster::NodeId;
-use crate::error::Result;
+use crate::error::{Result, guarded};
 use crate::follow::{FollowerId, FollowerKind, FollowerState, Release};
 use crate::raw::Position;
 use crate::raw::record::{from_bytes, to_bytes};
-use crate::store::{Range, Space, StateBatch, Store, Swap, document_name};
+use crate::store::{Range, Space, StateBatch, StateKey, Store, Swap, document_name};
 
 /// The fields that follow these are not needed.
 #[derive(Deserialize)]
@@ -35,6 +35,22 @@ struct OldGeneration {
 /// The checkpoint that a stored projection of format 1 has.
 pub(crate) fn old_projection_position(stored: &[u8]) -> Result<Position> {
     Ok(from_bytes::<OldManifest>(stored)?.live.map_or(Position::ZERO, |live| live.position))
+}
+
+/// Whether rows of format 1 lie under the keys that they have today. Keys that hold a hash set or
+/// some kinds of time were spelled differently, which shows in any few rows.
+pub(super) async fn has_present_keys<P: Projection>(
+    store: &dyn Store,
+    prefix: StateKey,
+) -> Result<bool> {
+    const SAMPLE_ROWS: usize = 32;
+    let sample = store.range(Range { limit: SAMPLE_ROWS, ..Range::prefix(prefix.clone()) }).await?;
+    let mut present = Vec::new();
+    Ok(sample.iter().all(|(key, stored)| {
+        let spelled =
+            rows::read::<P>(stored).and_then(|row| guarded(|| ordered(&row.key, &mut present)));
+        spelled.is_ok() && key.0[prefix.0.len()..] == present
+    }))
 }
 
 /// The live generation becomes that of an unknown build, and so a stand-in. A rebuild that was under

@@ -17,6 +17,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::format_1::has_present_keys;
 use super::generation::{Checkpoint, GenerationKeys, Layout};
 use super::generation_fold::FoldedRows;
 use super::manifest::{GenerationId, Manifest, Trust};
@@ -190,7 +191,13 @@ impl<P: Projection> ViewReader<P> {
         {
             return Ok(fits);
         }
-        let fits = self.layout(generation, checkpoint).await?.is_some();
+        let mut fits = self.layout(generation, checkpoint).await?.is_some();
+        if fits && checkpoint.writer.is_none() {
+            let store = self.log().store.clone();
+            let prefix = self.keys(generation).rows();
+            fits =
+                self.ask_store(async move { has_present_keys::<P>(&*store, prefix).await }).await?;
+        }
         self.generations.lock().insert(generation, Some((checkpoint.witnesses, fits)));
         Ok(fits)
     }
