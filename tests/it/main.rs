@@ -29,6 +29,7 @@ mod projection;
 mod random_log;
 mod raw;
 mod reaction;
+mod releases;
 mod runtime;
 mod serial_order;
 mod stress;
