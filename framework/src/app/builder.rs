@@ -114,7 +114,7 @@ impl Builder {
     ) -> Self {
         let name = group.name.clone();
         if group.from_now {
-            self = self.start(&name, Start::Now);
+            self.declarations.starts.push((Some(FollowerKind::Group), name.clone(), Start::Now));
         }
         let register: Register =
             Box::new(|app, starts| Box::pin(app.add_group(group, starts, consume)));
@@ -134,8 +134,9 @@ impl Builder {
     /// starts at the beginning, but can be renamed. Once the follower has a cursor, this does nothing.
     ///
     /// It can be given several times for one name. Former names are then tried first, in order.
+    /// Followers of different kinds that share the name all get it.
     pub fn start(mut self, name: impl Into<String>, start: Start) -> Self {
-        self.declarations.starts.push((name.into(), start));
+        self.declarations.starts.push((None, name.into(), start));
         self
     }
 
@@ -231,8 +232,11 @@ impl Builder {
             groups: Vec::new(),
             registrations: Vec::new(),
         };
-        for Declaration { name, register, .. } in std::mem::take(&mut self.declarations.followers) {
-            register(&mut followers, &self.declarations.starts_of(&name)).await?;
+        let declarations = self.declarations;
+        let starts: Vec<_> =
+            declarations.followers.iter().map(|it| declarations.starts_of(it)).collect();
+        for (declaration, starts) in declarations.followers.into_iter().zip(starts) {
+            (declaration.register)(&mut followers, &starts).await?;
         }
         // A node without a heartbeat would be dropped from each roster as soon as it had joined.
         log.node.send_heartbeat().await?;

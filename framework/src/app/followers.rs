@@ -34,19 +34,28 @@ pub(super) type Register =
 #[derive(Default)]
 pub(crate) struct Declarations {
     pub followers: Vec<Declaration>,
-    pub(super) starts: Vec<(String, Start)>,
+    /// By name, and for one kind or for any.
+    pub(super) starts: Vec<(Option<FollowerKind>, String, Start)>,
 }
 
 impl Declarations {
-    pub fn starts_of(&self, name: &str) -> Starts {
-        let own = self.starts.iter().filter(|(of, _)| of == name);
-        Starts(own.map(|(_, start)| *start).collect())
+    pub fn starts_of(&self, follower: &Declaration) -> Starts {
+        let Declaration { kind, name, .. } = follower;
+        // A projection cannot start now, so that is meant for a namesake if there is one.
+        let has_namesake = self.followers.iter().any(|it| it.name == *name && it.kind != *kind);
+        let passes_now_on = *kind == FollowerKind::Projection && has_namesake;
+        let own = self.starts.iter().filter(|(of_kind, of, start)| {
+            of == name
+                && of_kind.is_none_or(|of_kind| of_kind == *kind)
+                && !(passes_now_on && *start == Start::Now)
+        });
+        Starts(own.map(|(.., start)| *start).collect())
     }
 
     /// Refuses names that contradict each other.
     pub fn check(&self) -> Result<()> {
         let names = self.followers.iter().flat_map(|follower| {
-            let starts = self.starts_of(&follower.name);
+            let starts = self.starts_of(follower);
             let former = starts.former_names().unique().map(str::to_owned).collect_vec();
             let names = former.into_iter().chain([follower.name.clone()]);
             names.map(|name| (follower.kind, name))
@@ -57,7 +66,7 @@ impl Declarations {
             )));
         }
         let is_unknown = |name: &&String| self.followers.iter().all(|it| it.name != **name);
-        match self.starts.iter().map(|(name, _)| name).find(is_unknown) {
+        match self.starts.iter().map(|(_, name, _)| name).find(is_unknown) {
             Some(name) => Err(Error::Program(format!(
                 "`.start({name:?}, …)` names no projection, handler, group, reaction or timer"
             ))),
@@ -112,6 +121,7 @@ impl Followers {
         let mut ids = Vec::new();
         let mut actors = Vec::new();
         for registration in std::mem::take(&mut self.registrations) {
+            registration.create.await?;
             if !is_paused || registration.id.kind == FollowerKind::Projection {
                 registration.join.await?;
                 actors.extend(registration.actors);

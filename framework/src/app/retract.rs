@@ -26,6 +26,16 @@ impl<E: Event> Retract<E> {
         let target = self.target;
         let read = app.read(Query::all()).of::<OrRetracted<E>>();
         let parts = read.from(target.position()).to(target.position()).await?;
+        let all_parts =
+            app.read(Query::all()).from(target.position()).to(target.position()).await?;
+        if target == target.position().into() && all_parts.len() > 1 {
+            // The id may be from before the split, when it stood for the whole event.
+            return Err(Error::Invalid(format!(
+                "the event {target} is split into {} parts, and its id also names the first of them; \
+                 append a `Retracted` for each part that you mean",
+                all_parts.len()
+            )));
+        }
         match parts.into_iter().find(|(_, recorded)| recorded.id() == target) {
             Some((OrRetracted::Event(event), _)) if event.label().retracts.is_none() => {
                 Ok(Retracted { target, event })

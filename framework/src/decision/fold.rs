@@ -125,7 +125,6 @@ impl<M: Evolve> Folded<M> {
                 return Ok(());
             }
             if let Some(target) = part.retracts()
-                && !M::RETRACTION_CAN_BE_LAST
                 && part.has_type_in::<M::Event>()
             {
                 self.newest.retract(target);

@@ -324,11 +324,11 @@ impl Loader {
             fold = keep_if(result, fold)?;
             match rest.next() {
                 Some(next) => fed_until = next.position.previous(),
-                None if fold.is_stale() => {}
-                None => {
+                None if !fold.is_stale() => {
                     tip.cache.set_ready(id, fold);
                     return Ok(Installed::Ended(permit));
                 }
+                None => {}
             }
         }
         if fold.is_stale() {

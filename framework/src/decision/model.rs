@@ -16,9 +16,6 @@ pub trait Model: Default + Send + Sync + 'static {
     /// Whether it folds only the newest matching event that has not been retracted. It is given no
     /// retractions of its events.
     const LAST: bool = false;
-    /// Whether a retraction counts as an event like any other for [`LAST`](Self::LAST).
-    #[doc(hidden)]
-    const RETRACTION_CAN_BE_LAST: bool = false;
 }
 
 /// The fold of a [`Model`]. It starts from `Default`, and must depend on nothing but its arguments.

@@ -3,21 +3,26 @@
 //! What the log says of the targets is a fold, like an append's condition. It is loaded off the actor
 //! and then kept current, so of two retractions that race, on any nodes, only the first passes.
 //!
+//! `decide` runs again after that load, and may then pick later targets, such as the newest event. So a
+//! second fold notes all that arrives meanwhile. Otherwise a busy key would need load after load.
+//!
 //! Both sides are compared as current events. So it does not matter in which version either is
 //! stored, and the retraction of a whole event meets an earlier one of a part that it was split into.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::BytesMut;
 use compact_str::CompactString;
 use foldhash::HashMap;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::decider::Context;
 use super::fold::{Fold, FoldKind, KnownSets, ModelKey};
 use super::query::{Missing, Models};
 use crate::error::{Error, Result};
-use crate::event::{Appendable, Part, Types, canonical};
+use crate::event::{Appendable, Part, Types};
 use crate::limit::Limit;
+use crate::raw::record::to_bytes;
 use crate::raw::{EventId, Item, Position, Query, Stored, Tags};
 
 #[inline]
@@ -48,7 +53,13 @@ struct EventDigests {
     current: u128,
     /// If it is stored in an old version: that name and version, and the digest of that value. An
     /// upcaster can make the same of two values, which a release without it would tell apart.
-    old: Option<((&'static str, u32), u128)>,
+    old: Option<OldValue>,
+}
+
+#[derive(Clone, Copy)]
+struct OldValue {
+    version: (&'static str, u32),
+    digest: u128,
 }
 
 impl EventDigests {
@@ -59,20 +70,16 @@ impl EventDigests {
             && declared.upcaster.is_some()
         {
             let version = (declared.ty.label.name, record.version);
-            old = Some((version, types.value_digest(&record, stored.position)?));
+            old = Some(OldValue { version, digest: types.value_digest(&record, stored.position)? });
         }
         Ok(Self { current: part.value_digest(types)?, old })
     }
 
     fn equals(self, other: Self) -> bool {
-        match (self.old, other.old) {
-            (Some((version, value)), Some((other_version, other_value)))
-                if version == other_version && value != other_value =>
-            {
-                false
-            }
-            _ => self.current == other.current,
-        }
+        let differs = |(one, other): (OldValue, OldValue)| {
+            one.version == other.version && one.digest != other.digest
+        };
+        self.current == other.current && !self.old.zip(other.old).is_some_and(differs)
     }
 }
 
@@ -99,8 +106,11 @@ impl TargetStates {
         Ok(())
     }
 
-    fn add(&mut self, other: &Self) {
-        for (target, found) in &other.0 {
+    /// Adds these targets, with what a search has found of them.
+    fn copy(&mut self, targets: &[EventId], search: Option<&TargetSearch>) {
+        for target in targets {
+            let found = search.and_then(|search| search.states.0.get(target)).copied();
+            let found = found.unwrap_or_default();
             let state = self.0.entry(*target).or_default();
             state.content = state.content.or(found.content);
             state.retracted_at = state.retracted_at.or(found.retracted_at);
@@ -127,14 +137,16 @@ impl TargetStates {
 /// An append that holds retractions, as it would be stored.
 struct RetractingAppend {
     records: Vec<Stored>,
-    /// The folds to ask: one for all copies that have the same type and tags.
-    searches: Vec<(ModelKey, Item, Vec<EventId>)>,
+    /// The targets of all copies that have the same type and tags.
+    targets: BTreeMap<(CompactString, Tags), BTreeSet<EventId>>,
+    /// The end of the log before it.
+    head: Position,
 }
 
 impl RetractingAppend {
     fn new(types: &Types, events: &[&dyn Appendable], context: &Context) -> Result<Self> {
         let records = encode(types, events, context)?;
-        let mut by_copy = BTreeMap::<(CompactString, Tags), Vec<EventId>>::new();
+        let mut by_copy = BTreeMap::<_, BTreeSet<_>>::new();
         for stored in &records {
             let Some(target) = stored.record()?.retracts else { continue };
             if target.position() == Position::ZERO || target.position() >= stored.position {
@@ -153,22 +165,27 @@ impl RetractingAppend {
                 )));
             }
         }
-        let mut searches = Vec::new();
-        for ((name, tags), targets) in by_copy {
-            let kind = FoldKind::Targets(canonical::digest(&(&name, &targets))? as u64);
-            let key = ModelKey { kind, tags: tags.clone() };
-            searches.push((key, Item { types: [name].into(), tags }, targets));
-        }
-        Ok(Self { records, searches })
+        Ok(Self { records, targets: by_copy, head: context.head })
     }
 
     /// What the log before this append says of its targets.
     fn states(&self, models: &Models<'_>) -> Result<TargetStates, Missing> {
         let mut states = TargetStates::default();
-        for (key, item, targets) in &self.searches {
-            // Every fold is asked for before a missing one counts, so that all load together.
-            if let Ok(search) = models.fold(key.clone(), || TargetSearch::new(item, targets)) {
-                states.add(&search.states);
+        // Every fold is asked for before a missing one counts, so that all load together.
+        for ((name, tags), targets) in &self.targets {
+            let item = Item { types: [name.clone()].into(), tags: tags.clone() };
+            let key = |targets: &[EventId]| {
+                let kind = FoldKind::Targets(xxh3_64(&to_bytes(&(name, targets))));
+                ModelKey { kind, tags: tags.clone() }
+            };
+            let recent = models.fold(key(&[]), || TargetSearch::all_after(&item, self.head)).ok();
+            let recent_after = recent.map_or(self.head, |recent| recent.after);
+            let is_earlier = |target: &EventId| target.position() <= recent_after;
+            let (earlier, later): (Vec<_>, Vec<_>) = targets.iter().copied().partition(is_earlier);
+            states.copy(&later, recent);
+            if !earlier.is_empty() {
+                let search = models.fold(key(&earlier), || TargetSearch::of(&item, &earlier));
+                states.copy(&earlier, search.ok());
             }
         }
         models.require_all()?;
@@ -211,15 +228,21 @@ fn encode(types: &Types, events: &[&dyn Appendable], context: &Context) -> Resul
 /// Looks for some targets and their retractions, among the events of one type with the same tags.
 struct TargetSearch {
     item: Item,
-    first_target: Position,
+    after: Position,
+    /// Whether every event that it meets counts as a target.
+    notes_all: bool,
     states: TargetStates,
 }
 
 impl TargetSearch {
-    fn new(item: &Item, targets: &[EventId]) -> Self {
-        let first_target = targets.iter().map(|id| id.position()).min().unwrap_or_default();
+    fn of(item: &Item, targets: &[EventId]) -> Self {
+        let first = targets.iter().map(|id| id.position()).min().unwrap_or_default();
         let states = TargetStates(targets.iter().map(|id| (*id, TargetState::default())).collect());
-        Self { item: item.clone(), first_target, states }
+        Self { item: item.clone(), after: first.previous(), notes_all: false, states }
+    }
+
+    fn all_after(item: &Item, after: Position) -> Self {
+        Self { item: item.clone(), after, notes_all: true, states: TargetStates::default() }
     }
 }
 
@@ -233,6 +256,9 @@ impl Fold for TargetSearch {
         types.visit(stored, |part| {
             if part.matches(query) {
                 matched = true;
+                if self.notes_all && part.retracts().is_none() {
+                    self.states.0.entry(part.id()).or_default();
+                }
                 self.states.observe(types, stored, part)?;
             }
             Ok(())
@@ -249,7 +275,7 @@ impl Fold for TargetSearch {
     }
 
     fn after(&self) -> Position {
-        self.first_target.previous()
+        self.after
     }
 
     fn weight(&self) -> Option<usize> {

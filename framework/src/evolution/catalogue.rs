@@ -79,7 +79,9 @@ impl CatalogueEntry {
     }
 
     fn add_witness(&mut self, ty: &EventType, event: &raw::Event, position: Position) {
-        self.tag_sources = ty.tag_sources();
+        if self.gains_tags || self.witnesses.is_empty() {
+            self.tag_sources = ty.tag_sources();
+        }
         if self.gains_tags {
             // From this event on, stored events have the new tags.
             self.gains_tags = false;

@@ -68,6 +68,10 @@ fn key_and_code(source: &str) -> (&str, &str) {
     source.rsplit_once(" = ").unwrap_or((source, ""))
 }
 
+fn keys_of(sources: &[String]) -> impl Iterator<Item = &str> {
+    sources.iter().map(|source| key_and_code(source).0)
+}
+
 fn indented(code: &str) -> String {
     code.lines().map(|line| format!("\n    {line}").trim_end_matches(' ').to_owned()).collect()
 }
@@ -116,7 +120,7 @@ fn check_declared(
     types: &Types,
 ) -> Result<(), String> {
     let explain = |difference: &str| explain_difference(entry, declared, types, difference);
-    let tags = check_witnesses(entry, &declared.ty).map_err(|difference| explain(&difference))?;
+    let tags = check_witnesses(entry, declared).map_err(|difference| explain(&difference))?;
     let unwritable = match (&declared.upcaster, tags.loss) {
         (None, Some(loss)) => return Err(explain(&loss)),
         (None, None) => None,
@@ -143,8 +147,15 @@ struct TagChanges {
 }
 
 /// Reads each witness with the declared type. An error says how that differs from what is stored.
-fn check_witnesses(entry: &CatalogueEntry, ty: &EventType) -> Result<TagChanges, String> {
-    let mut changes = TagChanges { has_gained: entry.tag_sources != ty.tag_sources(), loss: None };
+fn check_witnesses(entry: &CatalogueEntry, declared: &Declared) -> Result<TagChanges, String> {
+    let ty = &declared.ty;
+    let sources = ty.tag_sources();
+    // The code of a computed tag has to be adapted to an old version's type, so only its key counts.
+    let has_other_sources = match declared.upcaster {
+        Some(_) => !keys_of(&entry.tag_sources).eq(keys_of(&sources)),
+        None => entry.tag_sources != sources,
+    };
+    let mut changes = TagChanges { has_gained: has_other_sources, loss: None };
     for witness in &entry.witnesses {
         let tags =
             read_back(ty, &entry.shape, &witness.payload).map_err(|cause| cause.to_string())?;
@@ -163,7 +174,7 @@ fn check_witnesses(entry: &CatalogueEntry, ty: &EventType) -> Result<TagChanges,
 
 /// A missing `#[tag]` that no witness shows, as on an option that has always been `None`.
 fn lost_source(entry: &CatalogueEntry, ty: &EventType) -> Option<String> {
-    let stored_keys = || entry.tag_sources.iter().map(|source| key_and_code(source).0);
+    let stored_keys = || keys_of(&entry.tag_sources);
     let lost = stored_keys().find(|key| {
         let declared = ty.tagging.iter().filter(|source| source.key == *key).count();
         declared < stored_keys().filter(|stored| stored == key).count()

@@ -14,9 +14,9 @@ use crate::cluster::NodeId;
 use crate::error::{Error, Result};
 use crate::limit::Limit;
 use crate::log::Log;
-use crate::raw::record::from_bytes;
+use crate::raw::record::{from_bytes, to_bytes};
 use crate::raw::{Position, Query, Span};
-use crate::store::{Document, Range, Space, StateBatch, Store};
+use crate::store::{Document, Range, Space, StateBatch, Store, Swap};
 
 /// What one kind of follower keeps in its document.
 pub(crate) trait Work: Default + Serialize + DeserializeOwned + Send + Sync {
@@ -61,8 +61,9 @@ pub(crate) struct Follower<W> {
     /// Its names under which nothing is stored. They are made to stand for its id, so that a
     /// rollback to a former name finds it too.
     unused_names: Vec<String>,
-    /// Where it starts if it has no document when it joins.
-    start: Position,
+    /// Where it starts, if the store did not have it.
+    start: Option<Position>,
+    head_at_open: Position,
     work: PhantomData<W>,
 }
 
@@ -84,7 +85,12 @@ impl<W: Work> Follower<W> {
                 "the {kind} `{name}` starts at the beginning, so it cannot also start now"
             )));
         }
-        let (id, unused_names) = find_id(&*log.store, kind, name, starts).await?;
+        // The head is read first. A node that creates it meanwhile appends only afterwards.
+        let head = log.head().await?;
+        let (found, unused_names) = find_id(&*log.store, kind, name, starts).await?;
+        let start = if starts.has(Start::Now) { head } else { Position::ZERO };
+        let start = found.is_none().then_some(start);
+        let id = found.unwrap_or(FollowerId::of_name(&*log.store, kind, name).await?);
         Ok(Self {
             log: log.clone(),
             id,
@@ -92,47 +98,53 @@ impl<W: Work> Follower<W> {
             name: name.to_owned(),
             release,
             changed: ChangeSignal::default(),
-            start: if starts.has(Start::Now) { log.head().await? } else { Position::ZERO },
+            start,
+            head_at_open: head,
             work: PhantomData,
         })
     }
 
     /// Whether it would act on stored events although the program has not said that it should.
     pub async fn lacks_start(&self, starts: &Starts, query: &Query) -> Result<bool> {
-        if starts.has(Start::Beginning) || starts.has(Start::Now) {
-            return Ok(false);
-        }
-        // The head is read first. A node that joins meanwhile appends only after it has a cursor.
-        let head = self.log.head().await?;
-        Ok(!self.load().await?.exists() && has_match(&self.log, query, head).await?)
+        let has_start = starts.has(Start::Beginning) || starts.has(Start::Now);
+        let needs_start = self.start.is_some() && !has_start;
+        Ok(needs_start && has_match(&self.log, query, self.head_at_open).await?)
     }
 
     pub fn node(&self) -> NodeId {
         self.log.node.id
     }
 
-    pub async fn load(&self) -> Result<Document<FollowerState<W>>> {
-        Document::load(&*self.log.store, self.id.key()).await
-    }
-
-    /// Lists this node, and creates the document if there is none. `prepare` also hears whether
-    /// no other live node runs this release.
+    /// Lists this node. `prepare` also hears whether no other live node runs this release.
     pub async fn join(&self, prepare: impl Fn(&mut FollowerState<W>, bool)) -> Result<()> {
         loop {
             let mut document = self.load().await?;
-            if !document.exists() {
-                document.value = FollowerState::new(&self.name, self.start);
-            }
             let state = &mut document.value;
             self.update_roster(&mut state.roster).await?;
             let peers = state.roster.nodes().filter(|(_, release)| *release == self.release);
             let is_first = peers.count() == 1;
             prepare(state, is_first);
-            let writes = self.unused_names.iter().filter_map(|name| self.id.alias(name)).collect();
-            if document.save(&*self.log.store, StateBatch::of(writes)).await? {
+            if document.save(&*self.log.store, StateBatch::default()).await? {
                 return Ok(());
             }
         }
+    }
+
+    /// Stores its names and, if it is new, its cursor.
+    pub async fn create(&self) -> Result<()> {
+        let store = &*self.log.store;
+        let aliases = self.unused_names.iter().filter_map(|name| self.id.alias(name)).collect_vec();
+        if !aliases.is_empty() {
+            store.write(StateBatch::of(aliases)).await?;
+        }
+        // One that has been removed since it was found must not start afresh unasked.
+        if let Some(start) = self.start {
+            let new = Some(to_bytes(&FollowerState::<W>::new(&self.name, start)));
+            // If the swap fails, another node has created it.
+            let swap = Some(Swap { key: self.id.key(), old: None, new });
+            store.write(StateBatch { swap, ..StateBatch::default() }).await?;
+        }
+        Ok(())
     }
 
     /// Drops dead nodes from a roster, and lists this one again if others took it for dead.
@@ -142,42 +154,44 @@ impl<W: Work> Follower<W> {
         Ok(())
     }
 
-    /// Loads the document, applies `change` and saves it, until no other writer gets in between.
+    /// See [`Document::update`].
     pub async fn update<R>(
         &self,
         change: impl Fn(&mut FollowerState<W>) -> Result<R>,
     ) -> Result<R> {
-        loop {
-            let mut document = self.load_existing().await?;
-            let result = change(&mut document.value)?;
-            if document.save(&*self.log.store, StateBatch::default()).await? {
-                return Ok(result);
-            }
-        }
+        let change = |state: &mut FollowerState<W>| {
+            self.refuse_if_removed(state)?;
+            change(state)
+        };
+        Document::update(&*self.log.store, self.id.key(), change).await
     }
 
-    /// Only [`Follower::join`] may create the document, because a new one starts somewhere.
-    pub async fn load_existing(&self) -> Result<Document<FollowerState<W>>> {
-        let document = self.load().await?;
-        if !document.exists() {
+    pub async fn load(&self) -> Result<Document<FollowerState<W>>> {
+        let document = Document::load(&*self.log.store, self.id.key()).await?;
+        self.refuse_if_removed(&document.value)?;
+        Ok(document)
+    }
+
+    /// A missing document reads as one without a name. Saving that would start the follower afresh.
+    fn refuse_if_removed(&self, state: &FollowerState<W>) -> Result<()> {
+        if state.roster.name.is_empty() {
             return Err(Error::Invalid(format!(
-                "the store has no {} `{}`: it has been removed, or has only been opened paused",
+                "the {} `{}` has been removed",
                 W::KIND,
                 self.name
             )));
         }
-        Ok(document)
+        Ok(())
     }
 }
 
-/// The id of the first of its names that has a document, or else that of its present name. Also
-/// returns the names that have none.
+/// The id of the first of its names that has a document, and the names that have none.
 async fn find_id(
     store: &dyn Store,
     kind: FollowerKind,
     name: &str,
     starts: &Starts,
-) -> Result<(FollowerId, Vec<String>)> {
+) -> Result<(Option<FollowerId>, Vec<String>)> {
     let mut found = None;
     let mut unused_names = Vec::new();
     let mut names = vec![name];
@@ -192,8 +206,7 @@ async fn find_id(
             unused_names.push(name.to_owned());
         }
     }
-    let own = FollowerId::of_name(store, kind, name).await?;
-    Ok((found.unwrap_or(own), unused_names))
+    Ok((found, unused_names))
 }
 
 async fn has_match(log: &Log, query: &Query, head: Position) -> Result<bool> {

@@ -12,6 +12,8 @@ use crate::error::Result;
 pub(crate) struct Registration {
     pub id: FollowerId,
     pub name: String,
+    /// See [`Follower::create`].
+    pub create: BoxFuture<'static, Result<()>>,
     /// Lists this node in the follower's roster.
     pub join: BoxFuture<'static, Result<()>>,
     pub actors: Vec<ChildSpec>,
@@ -24,7 +26,9 @@ impl Registration {
         actor: ChildSpec,
         prepare: impl Fn(&mut FollowerState<W>, bool) + Send + Sync + 'static,
     ) -> Self {
+        let created = follower.clone();
         Self {
+            create: Box::pin(async move { created.create().await }),
             id: follower.id.clone(),
             name: follower.name.clone(),
             join: Box::pin(async move { follower.join(prepare).await }),

@@ -24,8 +24,7 @@ pub(crate) async fn mark_retired(
         if roster.is_retired || registered.contains(&FollowerId::of_key(&key)?) {
             continue;
         }
-        let dead = node.dead_among(roster.nodes().map(|(node, _)| node)).await?;
-        if dead.len() < roster.nodes().count() {
+        if is_running(&roster, node).await? {
             continue;
         }
         let work = stored.slice(to_bytes(&roster).len()..);
@@ -38,9 +37,15 @@ pub(crate) async fn mark_retired(
     Ok(())
 }
 
+async fn is_running(roster: &Roster, node: &Node) -> Result<bool> {
+    let dead = node.dead_among(roster.nodes().map(|(node, _)| node)).await?;
+    Ok(dead.len() < roster.nodes().count())
+}
+
 /// Deletes a retired follower, with its states or jobs.
 pub(crate) async fn remove_retired(
     store: &dyn Store,
+    node: &Node,
     kind: FollowerKind,
     name: &str,
 ) -> Result<()> {
@@ -51,7 +56,9 @@ pub(crate) async fn remove_retired(
             let unknown = Error::Invalid(format!("the store has no {kind} `{name}`"));
             return if was_begun { Ok(()) } else { Err(unknown) };
         };
-        if !from_bytes::<Roster>(&stored)?.is_retired {
+        let roster: Roster = from_bytes(&stored)?;
+        // A node that was taken for dead may have come back.
+        if !roster.is_retired || is_running(&roster, node).await? {
             return Err(Error::Invalid(format!(
                 "the {kind} `{name}` is not retired; first run only releases that do not register it"
             )));

@@ -120,7 +120,7 @@ impl Inspector {
     ///
     /// [`Error::Invalid`](crate::Error::Invalid) unless its status says that it is retired.
     pub async fn remove(&self, kind: FollowerKind, name: &str) -> Result<()> {
-        follow::remove_retired(&*self.log.store, kind, name).await
+        follow::remove_retired(&*self.log.store, &self.log.node, kind, name).await
     }
 }
 

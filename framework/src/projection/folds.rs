@@ -6,9 +6,9 @@ use super::Projection;
 use super::comparison::{Compared, Comparison};
 use super::generation::GenerationKeys;
 use super::generation_fold::{GenerationFold, Halt};
-use super::manifest::{Failure, Finding, GenerationId, Lineage, Purpose, Trust};
+use super::manifest::{Finding, GenerationId, Lineage, Purpose, Trust};
 use super::view_reader::{RowSource, ViewReader};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::raw::Position;
 use crate::store::Range;
 
@@ -37,29 +37,17 @@ struct NextFold<P: Projection> {
     comparison: Comparison,
 }
 
-/// Why folding cannot simply go on.
-pub(super) enum Milestone {
+/// What a step of folding has led to.
+pub(super) enum Advance {
+    GoesOn,
     /// The next generation has caught up or, while it was only to be compared, has failed.
     Concluded(Option<Finding>),
-    LiveFailed(Failure),
-    NextFailed(Failure),
-    /// Another node has taken a generation over.
-    Displaced,
-    StoreFailed(Error),
 }
 
-impl Halt {
-    fn of_live(self) -> Milestone {
-        self.into_milestone(Milestone::LiveFailed)
-    }
-
-    fn into_milestone(self, failed: impl FnOnce(Failure) -> Milestone) -> Milestone {
-        match self {
-            Self::Failed(failure) => failed(failure),
-            Self::Displaced => Milestone::Displaced,
-            Self::Store(error) => Milestone::StoreFailed(error),
-        }
-    }
+/// Which generation cannot go on.
+pub(super) enum Halted {
+    Live(Halt),
+    Next(Halt),
 }
 
 impl<P: Projection> Folds<P> {
@@ -144,73 +132,88 @@ impl<P: Projection> Folds<P> {
     }
 
     /// Folds a stretch of each generation, and stores what is due.
-    pub async fn advance(&mut self, view_reader: &ViewReader<P>) -> Result<(), Milestone> {
-        let log = view_reader.log();
-        let head = log.seen().await.map_err(Milestone::StoreFailed)?;
-        if let Some(live) = &mut self.live {
-            live.advance(log, &view_reader.query, head).await.map_err(Halt::of_live)?;
-            view_reader.publish_if_new(self.source());
+    pub async fn advance(&mut self, view_reader: &ViewReader<P>) -> Result<Advance, Halted> {
+        let goal = self.advance_live(view_reader).await.map_err(Halted::Live)?;
+        let Some(next) = &self.next else { return Ok(Advance::GoesOn) };
+        let is_in_history = next.fold.position() < next.history_end;
+        let throttle = self.is_throttled().then_some(&*view_reader.throttle);
+        let is_paused = throttle.is_some_and(|throttle| throttle.paused_until().is_some());
+        if is_paused && is_in_history {
+            return Ok(Advance::GoesOn);
         }
+
+        let start = Instant::now();
+        let advanced = self.advance_next(view_reader, goal, !is_paused).await;
+        if let Some(throttle) = throttle.filter(|_| !is_paused) {
+            throttle.count(start.elapsed());
+        }
+        match advanced {
+            // A failure in scratch space is the result of the comparison, and stops nothing.
+            Err(Halted::Next(Halt::Failed(failure))) if self.is_compared() => {
+                Ok(Advance::Concluded(Some(Finding::Failed(failure))))
+            }
+            advanced => advanced,
+        }
+    }
+
+    /// Returns the position that the next generation has to reach.
+    async fn advance_live(&mut self, view_reader: &ViewReader<P>) -> Result<Position, Halt> {
+        let log = view_reader.log();
+        let head = log.seen().await?;
+        let Some(live) = &mut self.live else { return Ok(head) };
+        live.advance(log, &view_reader.query, head).await?;
+        let position = live.position();
+        view_reader.publish_if_new(self.source());
+
         let is_due = self.save_due(view_reader).is_some_and(|due| due <= Instant::now());
         if let Some(live) = self.live.as_mut().filter(|live| is_due || live.is_full) {
-            let took = live.save(log).await.map_err(Halt::of_live)?;
+            let took = live.save(log).await?;
             let pause = if log.store.is_shared() { SHARED_SAVE_PAUSE } else { SAVE_PAUSE };
             self.save_at = Instant::now() + pause.max(SAVE_PAUSE_FACTOR * took);
         }
-        self.advance_next(view_reader, head).await
+        Ok(position)
+    }
+
+    fn is_compared(&self) -> bool {
+        self.live.is_some() && !matches!(self.lineage.next, Some((_, Purpose::Replace)))
     }
 
     async fn advance_next(
         &mut self,
         view_reader: &ViewReader<P>,
-        head: Position,
-    ) -> Result<(), Milestone> {
-        let is_throttled = self.is_throttled();
-        let is_paused = is_throttled && view_reader.throttle.paused_until().is_some();
-        let is_compared =
-            self.live.is_some() && !matches!(self.lineage.next, Some((_, Purpose::Replace)));
-        let Some(next) = &mut self.next else { return Ok(()) };
-        // A failure in scratch space is the result of the comparison, and stops nothing.
-        let of_next = |halt: Halt| {
-            halt.into_milestone(|failure| match is_compared {
-                true => Milestone::Concluded(Some(Finding::Failed(failure))),
-                false => Milestone::NextFailed(failure),
-            })
-        };
+        goal: Position,
+        may_conclude: bool,
+    ) -> Result<Advance, Halted> {
         let log = view_reader.log();
-        let goal = self.live.as_ref().map_or(head, GenerationFold::position);
-        let is_in_history = next.fold.position() < next.history_end;
-        if is_paused && is_in_history {
-            return Ok(());
+        let is_compared = self.is_compared();
+        let Some(NextFold { fold, comparison, .. }) = &mut self.next else {
+            return Ok(Advance::GoesOn);
+        };
+        fold.advance(log, &view_reader.query, goal).await.map_err(Halted::Next)?;
+        // After a restart it can be ahead of the live generation, which then has to catch up.
+        let has_arrived =
+            if is_compared { fold.position() == goal } else { fold.position() >= goal };
+        let concludes = has_arrived && may_conclude;
+        if concludes || fold.is_save_overdue() {
+            fold.save(log).await.map_err(Halted::Next)?;
         }
-        let start = Instant::now();
-        next.fold.advance(log, &view_reader.query, goal).await.map_err(of_next)?;
-        let has_arrived = next.fold.position() >= goal;
-        let is_at_goal = next.fold.position() == goal;
-        let concludes = has_arrived && !is_paused && (is_at_goal || !is_compared);
-        if concludes || next.fold.is_save_overdue() {
-            next.fold.save(log).await.map_err(of_next)?;
+        if !concludes {
+            return Ok(Advance::GoesOn);
         }
+        let Some(live) = self.live.as_mut().filter(|_| is_compared) else {
+            return Ok(Advance::Concluded(None));
+        };
 
-        let mut compared = Compared::Partly;
-        if let Some(live) = self.live.as_mut().filter(|_| concludes && is_compared) {
-            live.save(log).await.map_err(Halt::of_live)?;
-            let projection = &view_reader.follower.id;
-            let prefixes =
-                [live.id, next.fold.id].map(|id| GenerationKeys::new(projection, id).rows());
-            let chunk = next.comparison.next::<P>(&*log.store, prefixes).await;
-            compared = chunk.map_err(Milestone::StoreFailed)?;
-        } else if concludes {
-            compared = Compared::Equal;
-        }
-        if is_throttled && (is_in_history || concludes) {
-            view_reader.throttle.count(start.elapsed());
-        }
-        match compared {
-            Compared::Partly => Ok(()),
-            Compared::Equal => Err(Milestone::Concluded(None)),
-            Compared::Differs(key) => Err(Milestone::Concluded(Some(Finding::Differs(key)))),
-        }
+        live.count_as(fold);
+        live.save(log).await.map_err(Halted::Live)?;
+        let projection = &view_reader.follower.id;
+        let prefixes = [live.id, fold.id].map(|id| GenerationKeys::new(projection, id).rows());
+        let compared = comparison.next::<P>(&*log.store, prefixes).await;
+        Ok(match compared.map_err(|error| Halted::Next(error.into()))? {
+            Compared::Partly => Advance::GoesOn,
+            Compared::Equal => Advance::Concluded(None),
+            Compared::Differs(key) => Advance::Concluded(Some(Finding::Differs(key))),
+        })
     }
 
     /// Folds a stretch towards where the projection is to stop. True once it is there, and stored.

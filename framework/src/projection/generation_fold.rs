@@ -124,6 +124,11 @@ impl<P: Projection> GenerationFold<P> {
         self.cursor.position()
     }
 
+    /// Takes the count of events from a fold that is at the same position. Format 1 kept none.
+    pub fn count_as(&mut self, other: &Self) {
+        self.checkpoint.value.events = other.checkpoint.value.events;
+    }
+
     pub fn is_unsaved(&self) -> bool {
         self.checkpoint.value.position < self.position()
     }

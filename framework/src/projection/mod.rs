@@ -14,6 +14,7 @@ mod read_lock;
 mod registration;
 mod rows;
 mod snapshot;
+mod stand_in;
 mod throttle;
 mod timeline;
 mod view_reader;

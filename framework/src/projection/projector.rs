@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use jiff::Timestamp;
 
-use super::Projection;
-use super::folds::{Folds, Milestone};
+use super::folds::{Advance, Folds, Halted};
 use super::generation::GenerationKeys;
 use super::generation_fold::Halt;
 use super::manifest::{Failure, Finding, Lineage, Manifest, Trust};
 use super::snapshot::Snapshot;
 use super::view_reader::{RowSource, ViewReader};
+use super::{Projection, stand_in};
 use crate::actor::Worker;
 use crate::cluster::POLL_PERIOD;
 use crate::error::{Error, Result};
@@ -161,7 +161,7 @@ impl<P: Projection> ProjectorActor<P> {
             }
             Err(halt) => return self.restart(halt),
         }
-        folds.has_large_stand_in = view_reader.has_large_stand_in(&snapshot).await?;
+        folds.has_large_stand_in = stand_in::is_large(&view_reader, &snapshot).await?;
         if folds.garbage.is_none()
             && let Some(id) = snapshot.manifest().garbage.first()
         {
@@ -194,10 +194,10 @@ impl<P: Projection> ProjectorActor<P> {
         if lineage.lease.take(follower.node(), roster) {
             // A new run may have new settings, so it tries again.
             lineage.failure.take_if(|_| !had_lease);
-            let stand_in = view_reader.orphaned_stand_in(&snapshot).await?;
+            let orphan = stand_in::orphan(view_reader, &snapshot).await?;
             let FollowerState { roster, work: manifest } = &mut snapshot.document.value;
             manifest.change(|manifest| {
-                stand_in.inspect(|sibling| manifest.adopt(release, *sibling));
+                orphan.inspect(|sibling| manifest.adopt(release, *sibling));
                 manifest.lineage(release).plan();
                 manifest.expire(roster, Timestamp::now());
             });
@@ -233,23 +233,24 @@ impl<P: Projection> ProjectorActor<P> {
 
     async fn follow(&mut self, mut folds: Folds<P>) -> Result<ProjectorState<P>> {
         let failure = match folds.advance(&self.view_reader).await {
-            Ok(()) => {
+            Ok(Advance::GoesOn) => {
                 self.collect_garbage(&mut folds).await?;
                 return Ok(ProjectorState::Following(folds));
             }
-            Err(Milestone::Concluded(finding)) => {
+            Ok(Advance::Concluded(finding)) => {
                 self.conclude(&folds.lineage, finding).await?;
                 return self.sync(folds).await;
             }
-            Err(Milestone::Displaced) => return self.restart(Halt::Displaced),
-            Err(Milestone::StoreFailed(error)) => return Err(error),
-            Err(Milestone::LiveFailed(_)) if folds.awaits_check() => {
+            Err(Halted::Live(Halt::Failed(_))) if folds.awaits_check() => {
                 // States that other code has made may be the cause, and the check builds new ones.
                 self.view_reader.publish(RowSource::Nowhere);
                 self.change_lineage(Lineage::discard_live).await?;
                 return Ok(ProjectorState::Starting);
             }
-            Err(Milestone::LiveFailed(failure) | Milestone::NextFailed(failure)) => failure,
+            Err(Halted::Live(halt) | Halted::Next(halt)) => match halt {
+                Halt::Failed(failure) => failure,
+                halt => return self.restart(halt),
+            },
         };
         self.begin_to_stop(folds.lineage, failure).await
     }

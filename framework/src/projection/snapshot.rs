@@ -14,6 +14,9 @@ use crate::raw::Position;
 use crate::raw::record::from_bytes;
 use crate::store::{Document, StateKey, Store};
 
+/// Stands for a reader who waits for a position, whichever that is.
+pub(super) const ANY_POSITION: Position = Position(1);
+
 pub(super) struct Snapshot {
     pub document: Document<FollowerState<Manifest>>,
     checkpoints: HashMap<GenerationId, Checkpoint>,

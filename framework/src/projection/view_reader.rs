@@ -23,11 +23,11 @@ use super::generation_fold::FoldedRows;
 use super::manifest::{GenerationId, Manifest, Trust};
 use super::read_lock::read_lock;
 use super::rows::RowKey;
-use super::snapshot::Snapshot;
+use super::snapshot::{ANY_POSITION, Snapshot};
 use super::{Projection, Throttle, rows};
 use crate::actor::Offloader;
 use crate::error::{Error, Result, guarded, joined};
-use crate::follow::{Follower, Release};
+use crate::follow::Follower;
 use crate::log::Log;
 use crate::raw::record::from_bytes;
 use crate::raw::{Position, Query};
@@ -184,7 +184,7 @@ impl<P: Projection> ViewReader<P> {
         Ok((layout.witnesses.len() >= checkpoint.witnesses && layout.fits::<P>()).then_some(layout))
     }
 
-    async fn fits(&self, snapshot: &Snapshot, generation: GenerationId) -> Result<bool> {
+    pub(super) async fn fits(&self, snapshot: &Snapshot, generation: GenerationId) -> Result<bool> {
         let checkpoint = snapshot.checkpoint(generation);
         let checked = self.generations.lock().get(&generation).copied().flatten();
         if let Some((_, fits)) = checked.filter(|(witnesses, _)| *witnesses == checkpoint.witnesses)
@@ -203,7 +203,7 @@ impl<P: Projection> ViewReader<P> {
     }
 
     /// The stored generation that answers a reader who waits for this position.
-    async fn usable(
+    pub(super) async fn usable(
         &self,
         snapshot: &Snapshot,
         position: Position,
@@ -216,30 +216,6 @@ impl<P: Projection> ViewReader<P> {
             }
         }
         Ok(None)
-    }
-
-    /// Whether readers who wait for a position get a large generation, while this release's is checked.
-    pub(super) async fn has_large_stand_in(&self, snapshot: &Snapshot) -> Result<bool> {
-        let served = self.usable(snapshot, Position(1)).await?;
-        Ok(served.is_some_and(|generation| !snapshot.checkpoint(generation).is_small()))
-    }
-
-    /// A build whose states this release needs as a stand-in, and that no node keeps current.
-    pub(super) async fn orphaned_stand_in(&self, snapshot: &Snapshot) -> Result<Option<Release>> {
-        let release = self.follower.release;
-        let own = snapshot.lineage(release);
-        if !own.is_some_and(|own| own.live.is_none() && own.trust == Trust::Unverified) {
-            return Ok(None);
-        }
-        let mut best = None;
-        for (sibling, lineage) in snapshot.manifest().siblings(release) {
-            let Some(live) = lineage.live else { continue };
-            if self.fits(snapshot, live).await? {
-                let is_in_use = snapshot.roster().has_release(sibling);
-                best = best.max(Some((is_in_use, snapshot.checkpoint(live).position, sibling)));
-            }
-        }
-        Ok(best.filter(|(is_in_use, ..)| !is_in_use).map(|(.., sibling)| sibling))
     }
 
     /// See [`Log::head`].
@@ -323,7 +299,7 @@ impl<P: Projection> ViewReader<P> {
         let name = P::NAME.to_owned();
         let head = self.head().await?;
         // Any generation that would do once it has come far enough.
-        let served = self.usable(&snapshot, wait.position.min(Position(1))).await?;
+        let served = self.usable(&snapshot, wait.position.min(ANY_POSITION)).await?;
         let own = snapshot.lineage(self.follower.release).cloned().unwrap_or_default();
         let is_exact = own.trust != Trust::Unverified;
         let position = |generation| snapshot.checkpoint(generation).position;

@@ -95,7 +95,10 @@ impl<E: Send + 'static> BatchReader<E> {
             // The batch ends before the append that holds the unreadable event.
             position = stored.append_start()?.previous().max(start);
             events.retain(|(_, recorded)| recorded.position() <= position);
-            self.failure = Some(error);
+            self.failure = Some(error.clone());
+            if position == start {
+                return Err(error);
+            }
         }
         self.is_caught_up = position == self.head;
         Ok(Batch { events, position, is_caught_up: self.is_caught_up })

@@ -13,7 +13,7 @@ use crate::decision::{
     Context, Decider, DecisionHandle, Evolve, Missing, Model, Models, Query, State,
 };
 use crate::error::Result;
-use crate::event::{Event, Key, KeyOf, canonical};
+use crate::event::{Event, EventType, Key, KeyOf, Label, canonical};
 use crate::raw::{EventId, Recorded, Tags};
 
 /// Runs a command at a time that an event has set. Register it with
@@ -39,33 +39,42 @@ pub trait Timer: 'static {
     fn command(key: &Self::Key, event: &Self::Event) -> Self::Command;
 }
 
-/// The newest event of a timer's key.
-struct Newest<T>(Option<EventId>, PhantomData<fn() -> T>);
+/// The event that rules a timer's key. That is the newest, but a retraction counts only if its target
+/// had ruled. To tell, a timer that has retractions folds all its key's events, and not only the last.
+struct Newest<T, const LAST: bool>(Option<EventId>, PhantomData<fn() -> T>);
 
-impl<T> Default for Newest<T> {
+impl<T, const LAST: bool> Default for Newest<T, LAST> {
     fn default() -> Self {
         Self(None, PhantomData)
     }
 }
 
-impl<T: Timer> Model for Newest<T> {
+impl<T: Timer, const LAST: bool> Model for Newest<T, LAST> {
     type Event = T::Event;
     type Key = T::Key;
-    const LAST: bool = true;
-    // `Timer::due` sees retractions, and says what each does to the timer.
-    const RETRACTION_CAN_BE_LAST: bool = true;
+    const LAST: bool = LAST;
 }
 
-impl<T: Timer> Evolve for Newest<T> {
-    fn evolve(&mut self, _: &T::Key, _: &T::Event, recorded: &Recorded) {
-        self.0 = Some(recorded.id());
+impl<T: Timer, const LAST: bool> Evolve for Newest<T, LAST> {
+    fn evolve(&mut self, _: &T::Key, event: &T::Event, recorded: &Recorded) {
+        // A set can hold the retractions of a type without the type, and then sees no target.
+        let has_ruled = |target| self.0 == Some(target) || !has_targets_of(event);
+        if event.label().retracts.is_none_or(has_ruled) {
+            self.0 = Some(recorded.id());
+        }
     }
+}
+
+fn has_targets_of<E: Event>(retraction: &E) -> bool {
+    let Label { name, version, .. } = retraction.label();
+    EventType::all_in::<E>().iter().any(|ty| !ty.retraction && ty.is(name, version))
 }
 
 /// A timer's command, on condition that the event which set it is still the newest.
 struct GoOff<T: Timer> {
     key: T::Key,
     set_by: EventId,
+    has_retractions: bool,
     command: T::Command,
 }
 
@@ -73,7 +82,11 @@ impl<T: Timer> Query for GoOff<T> {
     type State<'a> = Option<State<'a, T::Command>>;
 
     fn state<'a>(&self, models: &Models<'a>) -> Result<Self::State<'a>, Missing> {
-        let is_in_force = models.get::<Newest<T>>(&self.key)?.0 == Some(self.set_by);
+        let ruling = match self.has_retractions {
+            true => models.get::<Newest<T, false>>(&self.key)?.0,
+            false => models.get::<Newest<T, true>>(&self.key)?.0,
+        };
+        let is_in_force = ruling == Some(self.set_by);
         is_in_force.then(|| self.command.state(models)).transpose()
     }
 }
@@ -102,12 +115,21 @@ pub(crate) fn start_timer<T: Timer>(
     group: &RegisteredGroup<T::Event>,
     decisions: DecisionHandle,
 ) -> ChildSpec {
-    let commands = |event: &T::Event, recorded: &Recorded| {
+    let has_retractions = EventType::all_in::<T::Event>().iter().any(|ty| ty.retraction);
+    let commands = move |event: &T::Event, recorded: &Recorded| {
         let go_off = |key: T::Key| {
             let mut tags = Tags::new();
             key.put_tags(&mut tags);
             let number = canonical::digest(&tags).expect("tags are text");
-            (number, GoOff::<T> { command: T::command(&key, event), set_by: recorded.id(), key })
+            (
+                number,
+                GoOff::<T> {
+                    command: T::command(&key, event),
+                    set_by: recorded.id(),
+                    has_retractions,
+                    key,
+                },
+            )
         };
         T::Key::all_in(event).into_iter().map(go_off).collect()
     };

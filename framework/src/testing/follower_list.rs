@@ -33,7 +33,7 @@ impl FollowerList {
         let known = self.0.get_or_insert_default();
         for follower in app.followers.iter().filter(|it| it.kind != FollowerKind::Projection) {
             let is_known = |name: &str| known.contains(&entry(follower.kind, name));
-            let starts = app.starts_of(&follower.name);
+            let starts = app.starts_of(follower);
             let has_start = is_known(&follower.name)
                 || starts.former_names().any(is_known)
                 || starts.has(Start::Beginning)

@@ -161,6 +161,7 @@ async fn nothing_acknowledged_is_lost_to_a_kill() {
         let app = builder().open(&role[0]).await.unwrap();
         join_all((u8::from(role[1] == "light")..7).map(|job| work(&app, job))).await;
     }
+    crate::support::traces::start();
     let (mut rng, mut kills, mut silent, mut acknowledged) = (fastrand::Rng::with_seed(9), 0, 0, 0);
     for store in 0..rounds(1, 84) {
         // Only a store that gets fillers, and the time for them, comes to write tables.

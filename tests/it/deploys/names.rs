@@ -7,7 +7,7 @@ use bailiwick::testing::{SchemaFile, TestClock};
 use bailiwick::*;
 
 use super::timers::{delayed, timers};
-use super::{Returned, deploy, refunding, restored};
+use super::{Refund, Returned, ReturnedTwo, deploy, refunding, restored, splitting};
 use crate::support::bank::{A, Account, Booked, balance, bank};
 use crate::support::jobs::{done, expect, parked};
 use crate::support::log::second;
@@ -87,6 +87,34 @@ async fn starts_that_contradict_the_builder_are_refused() {
     ] {
         assert_mentions(builder.temporary().await.unwrap_err(), &[words]);
     }
+}
+
+#[tokio::test]
+async fn a_group_that_starts_now_says_nothing_for_followers_of_its_name() {
+    let place = Place::new();
+    let app = place.open(bank()).await;
+    book(&app, [(0, 1)]).await;
+    let release = || bank().projection::<Sum>().group(Group::<Booked>::new("sales").from_now());
+    let app = deploy(&place, app, release()).await;
+    assert_eq!(current::<Sum>(&app, &A).await, Sum(1));
+    app.shutdown().await.unwrap();
+    let refused = release().handler("sales", Noting::default()).open(&place.location).await;
+    assert_mentions(refused.unwrap_err(), &["no cursor for the handler `sales`"]);
+}
+
+#[tokio::test]
+async fn a_reaction_that_is_removed_and_comes_back_does_not_act_again_even_on_split_events() {
+    let place = Place::new();
+    let react = |event: &ReturnedTwo, _: &Recorded| Some(Refund(A, event.1.iter().sum()));
+    let app = place.open(bank().reaction(Group::new("refunds"), react)).await;
+    app.append([ReturnedTwo(A, [1, 2])], None).await.unwrap();
+    done(&app.group("refunds").unwrap()).await;
+    let app = deploy(&place, app, bank().events::<ReturnedTwo>()).await;
+    app.inspector().remove(FollowerKind::Group, "refunds").await.unwrap();
+
+    let again = refunding(Group::new("refunds")).start("refunds", Start::Beginning);
+    let app = deploy(&place, app, again.schema(splitting())).await;
+    assert_eq!(refund(&app, "refunds", 10).await, 13);
 }
 
 #[tokio::test]
@@ -186,14 +214,14 @@ async fn a_paused_copy_acts_on_nothing_and_loses_nothing() {
     let (clock, noting) = (TestClock::new(second(0)), Noting::default());
     let release = |is_paused| {
         delayed::<1>(&clock)
-            .reaction(Group::<Returned>::new("refunds"), |_, _| Some(super::Refund(A, 1)))
+            .reaction(Group::<Returned>::new("refunds"), |_, _| Some(Refund(A, 1)))
             .group(Group::<Returned>::new("jobs"))
             .handler("notes", noting.clone())
             .projection::<Sum>()
             .paused(is_paused)
     };
     let place = Place::new();
-    let app = deploy(&place, place.open(release(false)).await, release(true)).await;
+    let app = place.open(release(true)).await;
     app.append([Returned { account: A, amount: 10 }], None).await.unwrap();
     book(&app, [(0, 100)]).await;
     clock.set(second(7200));

@@ -13,7 +13,7 @@ use crate::support::bank::{A, Account, B, Booked, balance, bank};
 use crate::support::jobs::{done, expect, parked};
 use crate::support::log::second;
 use crate::support::sums::{Sum, book, current, sums};
-use crate::support::{never, until};
+use crate::support::{assert_mentions, eventually, never, until};
 
 async fn node(server: &Server, release: Builder) -> App {
     release.open(server.url()).await.unwrap()
@@ -112,6 +112,38 @@ async fn handlers_take_turns_so_that_each_gets_the_events_that_only_it_selects()
     other.shutdown().await.unwrap();
     book(&one, [(1, 1), (0, 1)]).await;
     noting.has_noted(&[1, 2, 3, 4, 6, 8]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_handler_that_waits_for_a_release_which_cannot_read_an_event_says_so() {
+    let broken = Schema::new().upcast(|old: Returned| {
+        assert_ne!(old.amount, 13, "unlucky");
+        Booked { account: old.account, amount: old.amount }
+    });
+    let server = Server::new();
+    let old = node(&server, bank().events::<Returned>().handler("notes", Noting::default())).await;
+    let _new = node(&server, bank().schema(broken).handler("notes", Noting::default())).await;
+    for amount in [1, 13] {
+        old.append([Returned { account: A, amount }], None).await.unwrap();
+    }
+    let error = eventually(async || old.status().await.unwrap().handlers.remove(0).error).await;
+    assert_mentions(error, &["unlucky"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shutdown_waits_for_a_consumer_that_holds_a_key() {
+    let server = Server::new();
+    let release = || bank().group(Group::<Booked>::new("jobs").ordered_by::<Account>());
+    let leaving = node(&server, release()).await;
+    let staying = node(&server, release()).await;
+    book(&leaving, [(0, 1); 2]).await;
+    let held = expect(&leaving.consumer::<Booked>("jobs").unwrap(), 1).await;
+    let shutdown = tokio::spawn(async move { leaving.shutdown().await });
+    let consumer = staying.consumer::<Booked>("jobs").unwrap();
+    never(consumer.next()).await;
+    held.ack();
+    shutdown.await.unwrap().unwrap();
+    expect(&consumer, 2).await.ack();
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -86,6 +86,39 @@ async fn a_timer_that_the_running_code_would_not_set_is_parked_and_can_be_replay
 }
 
 #[tokio::test]
+async fn only_the_retraction_of_the_event_that_rules_cancels_a_timer() {
+    use bailiwick::timeline::OrRetracted;
+
+    struct Revocable;
+
+    impl Timer for Revocable {
+        const NAME: &str = "delayed";
+        type Event = OrRetracted<Returned>;
+        type Key = Account;
+        type Command = Refund;
+
+        fn due(event: &Self::Event, _: &Recorded) -> Option<Timestamp> {
+            matches!(event, OrRetracted::Event(_)).then(|| second(HOUR))
+        }
+
+        fn command(account: &Account, event: &Self::Event) -> Refund {
+            Refund(*account, if let OrRetracted::Event(event) = event { event.amount } else { 0 })
+        }
+    }
+
+    for (retracted, refund) in [(1, 20), (2, 0)] {
+        let (place, clock) = (Place::new(), TestClock::new(second(0)));
+        let app = place.open(bank().timer::<Revocable>().clock(clock.reader())).await;
+        app.append([10, 20].map(|amount| Returned { account: A, amount }), None).await.unwrap();
+        app.retract::<Returned>(Position(retracted).into()).await.unwrap();
+        timers(&app, 2).await;
+        clock.set(second(HOUR));
+        timers(&app, 0).await;
+        assert_eq!(balance(&app, A).await, refund);
+    }
+}
+
+#[tokio::test]
 async fn a_timer_whose_event_becomes_the_second_part_of_a_split_fires_once() {
     #[derive(Event, Serialize, Deserialize)]
     struct Noted;

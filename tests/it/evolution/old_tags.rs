@@ -115,6 +115,22 @@ async fn a_tag_that_an_old_version_gains_covers_events_that_are_no_witnesses() {
 
 #[cfg(feature = "postgres")]
 #[tokio::test]
+async fn an_old_version_whose_computed_tag_is_spelled_anew_does_not_stop_the_old_nodes() {
+    generation!(old { #[derive(Event)] #[tag(Account = [Account(self.0)])] pub struct Opened(pub u32); });
+    generation!(new { #[derive(Event)] #[tag(Account = Some(Account(self.0)))] pub struct Opened(pub u32); });
+
+    let server = bailiwick_tests::Server::new();
+    let node = async |schema| App::builder().schema(schema).open(server.url()).await.unwrap();
+    let old = node(only::<old::Opened>()).await;
+    old.append([old::Opened(0)], None).await.unwrap();
+    let new = node(Schema::new().discard::<new::Opened>()).await;
+    new.append([new::Opened(0)], None).await.unwrap();
+    old.append([old::Opened(0)], None).await.unwrap();
+    assert_eq!(positions(old.read(raw::Query::tag(&A))).await, [1, 2, 3]);
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
 async fn two_releases_side_by_side_never_pay_twice_whichever_writes_first() {
     let server = bailiwick_tests::Server::new();
     let node = async |store: &str, schema| {

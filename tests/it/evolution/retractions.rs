@@ -235,7 +235,8 @@ async fn the_retractions_of_a_whole_event_and_of_its_parts_exclude_each_other() 
     assert_mentions(rejection(&app, 2, booked(B, 1)).await, &["no event 2"]);
     app.retract::<Booked>(of_second).await.unwrap();
     assert_mentions(rejection(&app, 2, moved()).await, &["already retracted, at position 4"]);
-    app.retract::<Booked>(id(2)).await.unwrap();
+    assert_mentions(failure(app.retract::<Booked>(id(2)).await), &["is split into 2 parts"]);
+    app.append([retraction(2, booked(A, -1))], None).await.unwrap();
     assert_eq!([standing(&app, A).await, standing(&app, B).await], [[], []]);
 }
 
@@ -334,6 +335,31 @@ async fn a_last_model_whose_event_is_retracted_while_it_loads_starts_again() {
         outcome.unwrap();
     }
     assert_eq!(number(&app).await, 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_decider_retracts_all_that_stands_on_a_busy_key_in_any_order() {
+    #[derive(bailiwick::Query)]
+    #[query(standing: Standing = A)]
+    struct Clear;
+
+    impl Decider for Clear {
+        type Event = Retracted<Booked>;
+        type Error = ();
+
+        fn decide(&self, state: Self::State<'_>, _: &Context) -> Result<Vec<Self::Event>, ()> {
+            let shuffled: HashMap<_, _> = state.standing.0.iter().copied().collect();
+            let retract = |(target, amount)| Retracted { target, event: booked(A, amount) };
+            Ok(shuffled.into_iter().map(retract).collect())
+        }
+    }
+
+    let place = written((1..=20).map(|amount| booked(A, amount))).await;
+    let app = open(&place, only::<Entry>()).await;
+    let write = async |app: App| while app.append([booked(A, 1)], None).await.is_ok() {};
+    let _writers: tokio::task::JoinSet<_> = (0..4).map(|_| write(app.clone())).collect();
+    let receipt = crate::support::soon(app.execute(Clear)).await.unwrap();
+    assert!(standing(&app, A).await.iter().all(|(position, _)| *position > receipt.position.0));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::support::bank::{A, Account, B, Book, Booked, bank};
 use crate::support::sums::{Sum, Trail, assert_views_equal_the_log, book, current, sums};
-use crate::support::{PATIENCE, Place, assert_mentions, never, soon};
+use crate::support::{PATIENCE, Place, assert_mentions, never, soon, traces};
 
 #[tokio::test]
 async fn a_view_waits_for_a_receipt() {
@@ -37,6 +37,7 @@ async fn a_view_waits_for_a_receipt() {
 #[tokio::test]
 async fn a_restart_resumes_and_applies_nothing_twice() {
     sums!(Counted, "counted", 1, |event| Ok(event.amount));
+    traces::start();
     let place = Place::new();
     for round in 1..=3 {
         let app = place.open(bank().projection::<Counted>()).await;
@@ -45,10 +46,12 @@ async fn a_restart_resumes_and_applies_nothing_twice() {
         app.shutdown().await.unwrap();
         assert!(matches!(app.view::<Counted>(&A).await, Err(Error::Closed)));
     }
+    traces::assert_never_mended("counted");
 }
 
 #[tokio::test]
 async fn random_appends_reopens_and_rebuilds_leave_a_fresh_fold() {
+    traces::start();
     let (place, mut rng) = (Place::new(), fastrand::Rng::with_seed(4));
     for _ in 0..6 {
         let app = place.open(bank().projection::<Sum>().projection::<Trail>()).await;

@@ -3,8 +3,8 @@
 use bailiwick::*;
 use serde::{Deserialize, Serialize};
 
-use super::PATIENCE;
 use super::bank::{Account, Booked};
+use super::{PATIENCE, traces};
 
 /// Declares a projection `$type(i64)` of each account's sum. `$add` gives what an event adds.
 macro_rules! sums {
@@ -82,4 +82,5 @@ pub async fn assert_views_equal_the_log(app: &App) {
         folded.into_iter().map(|(key, (sum, trail))| ((key, sum), (key, trail))).unzip();
     assert_eq!(app.views::<Sum>().current().timeout(PATIENCE).await.unwrap(), sums);
     assert_eq!(app.views::<Trail>().current().timeout(PATIENCE).await.unwrap(), trails);
+    traces::assert_never_mended(Trail::NAME);
 }

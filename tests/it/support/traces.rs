@@ -32,14 +32,25 @@ pub fn start() {
 
 /// Waits for a record in which each of these fields ends with its value.
 pub async fn wait_for(wanted: &[(&str, &str)]) -> Fields {
-    let is_it = |fields: &&Fields| {
-        wanted.iter().all(|(name, end)| fields.get(name).is_some_and(|value| value.ends_with(end)))
-    };
+    let is_it = |fields: &&Fields| has_all(fields, wanted);
     let mut records = RECORDS.subscribe();
     let found = records.wait_for(|records| records.iter().any(|fields| is_it(&fields)));
     let found = tokio::time::timeout(std::time::Duration::from_secs(60), found).await;
     let records = found.unwrap_or_else(|_| panic!("nothing was traced with {wanted:?}")).unwrap();
     records.iter().find(is_it).unwrap().clone()
+}
+
+/// Requires that no open has found this projection's stored states wrong. It would have rebuilt
+/// them, and so hidden the fault from every read.
+#[track_caller]
+pub fn assert_never_mended(projection: &str) {
+    let wanted = [("projection", projection), ("message", "and it is rebuilt")];
+    let mended = RECORDS.borrow().iter().find(|fields| has_all(fields, &wanted)).cloned();
+    assert_eq!(mended, None);
+}
+
+fn has_all(fields: &Fields, wanted: &[(&str, &str)]) -> bool {
+    wanted.iter().all(|(name, end)| fields.get(name).is_some_and(|value| value.ends_with(end)))
 }
 
 fn into(fields: &mut Fields) -> impl FnMut(&Field, &dyn Debug) {

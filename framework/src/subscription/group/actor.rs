@@ -22,14 +22,18 @@ use crate::error::{Error, Result, guarded};
 use crate::event::Event;
 use crate::follow::Listener;
 use crate::raw::Position;
-use crate::real_time::sleep;
+use crate::real_time::{sleep, timeout};
 
 /// The pause after a round that has failed.
 const FAILURE_PAUSE: Duration = Duration::from_millis(500);
 
+/// How long a shutdown waits for the consumers of an ordered group. All actors together get 3 seconds.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(2);
+
 /// While consumers have more than this many events ready, a round waits a moment for more
 /// acknowledgements, so that one write stores many.
 const AMPLE_EVENTS: usize = 64;
+const GATHERING_TIME: Duration = Duration::from_millis(1);
 
 pub(super) struct GroupActor<E> {
     handle: Arc<GroupHandle>,
@@ -40,6 +44,8 @@ pub(super) struct GroupActor<E> {
     listener: Listener,
     /// `None` when they must be read from the store again.
     jobs: Option<Jobs>,
+    /// Whether they have been read again since the claims were last tidied.
+    is_reloaded: bool,
     /// When it last looked for dead nodes.
     roster_checked: Option<Instant>,
     /// Held while a try runs alone, and until its end is stored.
@@ -60,7 +66,7 @@ enum NextRound {
 impl<E: Event> Worker for GroupActor<E> {
     async fn step(&mut self) {
         if self.dispatcher.deliveries.lock().ready.len() > AMPLE_EVENTS {
-            sleep(Duration::from_millis(1)).await;
+            let _ = timeout(GATHERING_TIME, self.dispatcher.ran_dry.notified()).await;
         }
         match self.next {
             NextRound::AtOnce => tokio::task::consume_budget().await,
@@ -79,7 +85,17 @@ impl<E: Event> Worker for GroupActor<E> {
     }
 
     async fn finish(&mut self) {
-        self.dispatcher.deliveries.lock().return_all();
+        self.dispatcher.deliveries.lock().return_ready();
+        if self.handle.follower.log.store.is_shared() {
+            // Another node would take the keys at once.
+            let keys_let_go = async {
+                while self.dispatcher.deliveries.lock().holds_keys() {
+                    self.dispatcher.for_actor.notified().await;
+                }
+            };
+            let _ = timeout(SHUTDOWN_PATIENCE, keys_let_go).await;
+        }
+        self.dispatcher.deliveries.lock().return_handed_out();
         while !self.dispatcher.deliveries.lock().settled.is_empty()
             && self.round(false).await.is_ok()
         {}
@@ -103,6 +119,7 @@ impl<E: Event> GroupActor<E> {
             context,
             dispatcher,
             jobs: None,
+            is_reloaded: false,
             roster_checked: None,
             lone_try: None,
             next: NextRound::AtOnce,
@@ -118,8 +135,7 @@ impl<E: Event> GroupActor<E> {
         self.claims.now = self.context.clock.system_now();
         self.next = NextRound::WhenWoken;
 
-        let timeout = self.claims.group.ack_timeout;
-        let settled = self.dispatcher.deliveries.lock().settlements(timeout);
+        let settled = self.dispatcher.deliveries.lock().settlements(self.claims.group.ack_timeout);
         jobs.fetch(settled.iter().map(|(id, _)| id.position)).await?;
         for (id, settlement) in &settled {
             self.claims.settle(&mut jobs, *id, settlement);
@@ -163,6 +179,7 @@ impl<E: Event> GroupActor<E> {
             return Ok(jobs);
         }
         let jobs = self.handle.jobs().await?;
+        self.is_reloaded = true;
         // Others may have taken this node for dead, and its claims back.
         let is_claimed = |claimed: &Claimed<E>| {
             let id = claimed.recorded.id();
@@ -181,8 +198,10 @@ impl<E: Event> GroupActor<E> {
             self.roster_checked = Some(Instant::now());
             self.handle.follower.update_roster(&mut jobs.document.value.roster).await?;
         }
-        let held = self.dispatcher.deliveries.lock().held();
-        self.claims.tidy(jobs, |id| held.contains(&id));
+        // This node can only have lost track of a claim if a round has not ended as it should.
+        let held = self.is_reloaded.then(|| self.dispatcher.deliveries.lock().held());
+        self.claims.tidy(jobs, |id| held.as_ref().is_none_or(|held| held.contains(&id)));
+        self.is_reloaded = false;
         Ok(())
     }
 

@@ -13,13 +13,12 @@ use super::deliveries::{Claimed, Demand, Settlement, SplitMark};
 use super::job::{Claim, GroupJob, JobPart, ParkedFor, PartState};
 use super::jobs::Jobs;
 use super::reading::{JobReader, MEMORY_BYTES, Reading};
+use super::rereading::Rereading;
 use crate::cluster::NodeId;
 use crate::error::Result;
 use crate::event::Event;
 use crate::follow::Release;
 use crate::raw::{EventId, Position};
-
-const NO_RELEASE: &str = "no running release delivers this event";
 
 /// One node's claims on the jobs of one group.
 pub(super) struct Claims<E> {
@@ -47,30 +46,21 @@ impl<E: Event> Claims<E> {
             for part in &job.parts {
                 let id = EventId { position, part: part.id };
                 let is_declined = |release| part.declined_by.contains(&release);
-                let mut change = |change: &dyn Fn(&mut JobPart)| {
-                    let mut changed = part.clone();
-                    change(&mut changed);
-                    changes.push((id, changed));
-                };
-                match part.claim() {
-                    Some(claim) if !roster.has_node(claim.node) => {
-                        change(&|part| part.count_death(claim, self.group.attempts));
-                    }
+                let change: fn(&mut JobPart, u32) = match part.claim() {
+                    Some(claim) if !roster.has_node(claim.node) => JobPart::count_death,
                     Some(claim) if claim.node == self.node && !is_held(id) => {
-                        change(&|part| part.state = PartState::Open);
+                        |part, _| part.state = PartState::Open
                     }
                     None if self.is_due(part) && roster.releases().all(is_declined) => {
-                        change(&|part| {
-                            part.state = PartState::Parked(ParkedFor::NoRelease);
-                            part.set_reason(NO_RELEASE);
-                        });
+                        |part, _| part.give_up()
                     }
-                    _ => {}
-                }
+                    _ => continue,
+                };
+                changes.push((id, change));
             }
         }
-        for (id, changed) in changes {
-            self.edit_part(jobs, id, |part, _| *part = changed);
+        for (id, change) in changes {
+            self.edit_part(jobs, id, |part, _| change(part, self.group.attempts));
         }
     }
 
@@ -99,6 +89,10 @@ impl<E: Event> Claims<E> {
                 }
                 (Settlement::Returned, Some(_)) => part.state = PartState::Open,
                 (Settlement::Failed(reason), Some(_)) => self.fail(part, reason),
+                (Settlement::TimedOut(reason), Some(_)) => {
+                    self.fail(part, reason);
+                    part.has_timed_out = true;
+                }
                 (Settlement::Refused(reason), Some(_)) => {
                     part.failures += 1;
                     part.set_reason(reason);
@@ -127,7 +121,7 @@ impl<E: Event> Claims<E> {
     fn is_due(&self, part: &JobPart) -> bool {
         match part.state {
             PartState::Open => part.due.is_none(),
-            PartState::Pausing(until) => until <= self.now,
+            PartState::Pausing(until) => until <= self.now && part.due.is_none(),
             _ => false,
         }
     }
@@ -199,7 +193,9 @@ impl<E: Event> Claims<E> {
     ) {
         let Reading { outline, events, bytes } = reading;
         // The running code has the last word on what the job is, and on when it is due.
-        jobs.edit(position, |job| job.reread(&outline, self.release, false));
+        let is_mixed = jobs.document.value.roster.is_mixed();
+        let by = Rereading { release: self.release, is_mixed, is_claiming: true };
+        jobs.edit(position, |job| job.reread(&outline, by));
         let may_have_differed = position <= jobs.work().mixed_until;
         let split = SplitMark { digest: outline.split_digest(), may_have_differed };
         let since = Instant::now();

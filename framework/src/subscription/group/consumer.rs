@@ -19,6 +19,8 @@ pub(super) struct Dispatcher<E> {
     pub deliveries: Mutex<Deliveries<E>>,
     for_consumers: Notify,
     pub for_actor: Notify,
+    /// Wakes an actor that is gathering acknowledgements, once a consumer finds nothing ready.
+    pub ran_dry: Notify,
 }
 
 impl<E> Dispatcher<E> {
@@ -30,6 +32,7 @@ impl<E> Dispatcher<E> {
             deliveries: Mutex::new(Deliveries::new()),
             for_consumers: Notify::new(),
             for_actor: Notify::new(),
+            ran_dry: Notify::new(),
         }
     }
 
@@ -102,6 +105,7 @@ impl<E> Consumer<E> {
                 }
                 // Each time, since others may have taken all that the actor had memory for.
                 dispatcher.for_actor.notify_one();
+                dispatcher.ran_dry.notify_waiters();
             }
             dispatcher.log.closed.run_until_cancelled(filled).await;
         }
@@ -153,7 +157,8 @@ impl<E> Delivery<E> {
     }
 
     /// The event is done. This is stored a moment later, so after a crash it can still come again.
-    /// It also counts past the ack time-out, even if the event has been parked by then.
+    /// It also counts past the ack time-out, even if the event has been parked by then, but not
+    /// after a shutdown.
     pub fn ack(mut self) {
         self.settle(Settlement::Done);
     }

@@ -120,7 +120,7 @@ pub(super) struct GroupHandle {
 impl GroupHandle {
     pub async fn jobs(&self) -> Result<Jobs> {
         let Follower { log, id, .. } = &*self.follower;
-        Jobs::load(&log.store, id, self.follower.load_existing().await?, self.window_size).await
+        Jobs::load(&log.store, id, self.follower.load().await?, self.window_size).await
     }
 
     /// Changes those of these parts that are in a state that `change` accepts, and counts them.

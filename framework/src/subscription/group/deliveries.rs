@@ -21,7 +21,9 @@ pub(in crate::subscription) enum Settlement {
     Refused(String),
     /// It was never handed out, or the app is shutting down.
     Returned,
-    /// It goes on past the time-out, and keeps its keys.
+    /// Its time is up, and it counts as failed.
+    TimedOut(String),
+    /// Its time is up, but the group is ordered, so the consumer keeps the event and its keys.
     Overdue(String),
 }
 
@@ -128,7 +130,7 @@ impl<E> Deliveries<E> {
             out.is_overdue = true;
             let reason = format!("no acknowledgement within {timeout:?}");
             // Handing it out again would have two consumers work on one key.
-            let settle = if out.is_ordered { Settlement::Overdue } else { Settlement::Failed };
+            let settle = if out.is_ordered { Settlement::Overdue } else { Settlement::TimedOut };
             self.settled.push((*id, settle(reason)));
             out.is_ordered
         });
@@ -139,11 +141,19 @@ impl<E> Deliveries<E> {
         self.settled.clone()
     }
 
-    /// Gives all claims back, so that a shutdown costs no try.
-    pub fn return_all(&mut self) {
-        let ready = self.ready.drain(..).map(|claimed| claimed.recorded.id());
-        let ids = ready.chain(self.out.drain().map(|(id, _)| id));
+    /// Gives back the events that no consumer has taken.
+    pub fn return_ready(&mut self) {
+        let ids = self.ready.drain(..).map(|claimed| claimed.recorded.id());
         self.settled.extend(ids.map(|id| (id, Settlement::Returned)));
+    }
+
+    /// Gives back the events that consumers have, so that a shutdown costs them no try.
+    pub fn return_handed_out(&mut self) {
+        self.settled.extend(self.out.drain().map(|(id, _)| (id, Settlement::Returned)));
+    }
+
+    pub fn holds_keys(&self) -> bool {
+        self.out.values().any(|out| out.is_ordered)
     }
 
     /// The events whose claims this node knows of.

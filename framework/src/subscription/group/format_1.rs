@@ -8,14 +8,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::Parked;
-use super::job::{JobPart, ParkedFor, PartState};
+use super::job::{GroupJob, JobPart, ParkedFor, PartState};
 use super::jobs::Jobs;
-use super::layout::InheritedBacklog;
+use super::layout::{GroupWork, InheritedBacklog};
 use super::reading::order_key;
+use super::rereading::{Outline, PartOutline};
 use crate::cluster::NodeId;
 use crate::error::Result;
 use crate::follow::{FollowerId, FollowerKind, Roster};
@@ -116,7 +118,7 @@ async fn add_parts(jobs: &mut Jobs, parts: Vec<(Position, JobPart)>) -> Result<(
     jobs.fetch(parts.iter().map(|(position, _)| *position).collect::<Vec<_>>()).await?;
     for (position, part) in parts {
         jobs.list(position, |job| {
-            job.lacks_done_parts = true;
+            job.lacks_parts = true;
             job.parts.push(part);
         });
     }
@@ -141,7 +143,7 @@ async fn move_window(store: &Arc<dyn Store>, name: &str, key: StateKey) -> Resul
         add_parts(&mut jobs, open.collect()).await?;
         for (id, item) in &items {
             let keys = item.keys.iter().map(|tag| order_key(tag.as_bytes())).collect();
-            jobs.edit(id.position, |job| job.rekey(&keys, true));
+            jobs.edit(id.position, |job| job.add_keys(&keys));
         }
 
         let rests = lanes.into_iter().filter_map(|(tag, lane)| Some((tag, lane.rest?)));
@@ -153,5 +155,56 @@ async fn move_window(store: &Arc<dyn Store>, name: &str, key: StateKey) -> Resul
         if jobs.commit_with(vec![(key.clone(), None)]).await? {
             return Ok(());
         }
+    }
+}
+
+/// Tells the events of an [`InheritedBacklog`] from those between them that format 1 had done.
+pub(super) struct BacklogFilter {
+    until: Position,
+    /// The first such event of each key. `None` if the group is now ordered by another tag, so that
+    /// all count as open.
+    firsts: Option<HashMap<u64, Position>>,
+}
+
+impl BacklogFilter {
+    pub fn new(work: &GroupWork, order: Option<&str>) -> Self {
+        let Some(InheritedBacklog { keys, until }) = &work.backlog else {
+            return Self { until: Position::ZERO, firsts: None };
+        };
+        let firsts = keys.iter().map(|(tag, first)| (order_key(tag.as_bytes()), *first));
+        let is_same_order = keys.iter().all(|(tag, _)| Some(tag.key()) == order);
+        Self { until: *until, firsts: is_same_order.then(|| firsts.collect()) }
+    }
+
+    fn has(&self, position: Position, outline: &Outline) -> bool {
+        let has_key = |firsts: &HashMap<u64, Position>| {
+            outline.keys.iter().any(|key| firsts.get(key).is_some_and(|first| *first <= position))
+        };
+        position <= self.until && self.firsts.as_ref().is_none_or(has_key)
+    }
+
+    pub fn is_done(&self, position: Position, outline: &Outline) -> bool {
+        position <= self.until && !self.has(position, outline)
+    }
+
+    /// Adds the parts that format 1 did not list, if it split the record as this release does. They
+    /// are done, unless they may have been left in the log.
+    pub fn complete(&self, job: &mut GroupJob, position: Position, outline: &Outline) {
+        if !job.lacks_parts {
+            return;
+        }
+        let is_in_backlog = self.has(position, outline);
+        let is_in_outline = |part: &JobPart| outline.parts.iter().any(|seen| seen.id == part.id);
+        let was_split = job.parts.iter().any(|part| part.id != 0);
+        if (was_split || is_in_backlog) && job.parts.iter().all(is_in_outline) {
+            let complete = |seen: &PartOutline| {
+                let listed = job.parts.iter().find(|part| part.id == seen.id).cloned();
+                let is_open = is_in_backlog && seen.is_selected;
+                let state = if is_open { PartState::Open } else { PartState::Done };
+                listed.unwrap_or(JobPart::new(seen.id, state))
+            };
+            job.parts = outline.parts.iter().map(complete).collect();
+        }
+        job.lacks_parts = !job.is_split_as(outline);
     }
 }

@@ -6,13 +6,11 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use super::Group;
-use super::job::Outline;
+use super::format_1::BacklogFilter;
 use super::jobs::Jobs;
-use super::layout::InheritedBacklog;
-use super::reading::{JobReader, MEMORY_BYTES, order_key};
+use super::reading::{JobReader, MEMORY_BYTES};
+use super::rereading::{Outline, Rereading};
 use crate::error::{Error, Result};
 use crate::event::Event;
 use crate::follow::{Cursor, Release};
@@ -40,6 +38,10 @@ impl<E: Event> Intake<E> {
         Self { log, group, release, cursor: Cursor::at(Position::ZERO), reader }
     }
 
+    fn rereading(&self, is_mixed: bool) -> Rereading {
+        Rereading { release: self.release, is_mixed, is_claiming: false }
+    }
+
     pub fn has_reviewed(&self, jobs: &Jobs) -> bool {
         jobs.work().reviews.get(&self.release) == Some(&REVIEWED)
     }
@@ -50,9 +52,7 @@ impl<E: Event> Intake<E> {
         let state = &mut jobs.document.value;
         let is_mixed = state.roster.is_mixed();
         if !state.roster.releases().eq(state.work.reviews.keys().copied()) {
-            if !state.work.reviews.is_empty() || state.work.counts.jobs > 0 {
-                state.work.mixed_until = state.work.mixed_until.max(head);
-            }
+            state.work.mixed_until = state.work.mixed_until.max(head);
             state.work.reviews = state.roster.releases().map(|it| (it, Position::ZERO)).collect();
         }
         if self.has_reviewed(jobs) {
@@ -66,9 +66,11 @@ impl<E: Event> Intake<E> {
         if readings.len() < positions.len() {
             reached = positions[readings.len()].previous();
         }
+        let backlog = BacklogFilter::new(jobs.work(), self.group.order);
         for (position, reading) in readings {
             // A job that cannot be read fails when it is to be delivered.
             let Ok(reading) = reading else { continue };
+            jobs.edit(position, |job| backlog.complete(job, position, &reading.outline));
             self.review_job(jobs, position, &reading.outline, is_mixed);
         }
         let reviewed = if reached >= last { REVIEWED } else { reached };
@@ -77,12 +79,16 @@ impl<E: Event> Intake<E> {
     }
 
     fn review_job(&self, jobs: &mut Jobs, position: Position, outline: &Outline, is_mixed: bool) {
-        let lost_keys = jobs.edit(position, |job| {
-            job.reread(outline, self.release, is_mixed);
-            let former = outline.selects_any().then(|| job.rekey(&outline.keys, is_mixed));
-            former.filter(|former| *former != job.keys)
+        let former_keys = jobs.edit(position, |job| {
+            job.reread(outline, self.rereading(is_mixed));
+            let former = job.keys.clone();
+            if outline.selects_any() && !is_mixed {
+                job.keys.clear();
+            }
+            job.add_keys(&outline.keys);
+            (former != job.keys).then_some(former)
         });
-        let Some(former) = lost_keys.flatten() else { return };
+        let Some(former) = former_keys.flatten() else { return };
         jobs.links.leave(position, &former);
         let work = jobs.work_mut();
         if work.admitted > Position::ZERO {
@@ -115,7 +121,7 @@ impl<E: Event> Intake<E> {
         let stretch = self.cursor.next_records(&self.log, &self.group.query, head, count).await?;
         jobs.fetch(stretch.records().iter().map(|stored| stored.position)).await?;
 
-        let backlog = jobs.work().backlog.as_ref().and_then(|backlog| self.backlog_filter(backlog));
+        let backlog = BacklogFilter::new(jobs.work(), self.group.order);
         let mut scanned = stretch.end;
         let mut failure = None;
         for (position, reading) in self.reader.read(stretch.records().to_vec()).await? {
@@ -128,11 +134,11 @@ impl<E: Event> Intake<E> {
                 }
             };
             let outline = &reading.outline;
-            if outline.selects_any() && backlog.as_ref().is_none_or(|owes| owes(position, outline))
-            {
+            if outline.selects_any() && !backlog.is_done(position, outline) {
                 jobs.list(position, |job| {
-                    job.reread(outline, self.release, is_mixed);
-                    job.rekey(&outline.keys, true);
+                    backlog.complete(job, position, outline);
+                    job.reread(outline, self.rereading(is_mixed));
+                    job.add_keys(&outline.keys);
                 });
                 self.reader.keep_if_room(position, reading);
             }
@@ -144,22 +150,6 @@ impl<E: Event> Intake<E> {
             state.work.mixed_until = state.work.mixed_until.max(head);
         }
         Ok(failure)
-    }
-
-    /// Tells the events that are still owed from those that format 1 had done. `None` if the group
-    /// is now ordered by another tag, so that they cannot be told apart.
-    fn backlog_filter(
-        &self,
-        backlog: &InheritedBacklog,
-    ) -> Option<impl Fn(Position, &Outline) -> bool + use<E>> {
-        let until = backlog.until;
-        let keys = backlog.keys.iter().map(|(tag, first)| (order_key(tag.as_bytes()), *first));
-        let firsts: HashMap<_, _> = keys.collect();
-        let is_same_order = backlog.keys.iter().all(|(tag, _)| Some(tag.key()) == self.group.order);
-        is_same_order.then_some(move |position: Position, outline: &Outline| {
-            let is_owed = |key| firsts.get(key).is_some_and(|first| *first <= position);
-            position > until || outline.keys.iter().any(is_owed)
-        })
     }
 }
 

@@ -1,14 +1,12 @@
 //! A job: one stored event that a group owes work for. This is pure.
 //!
 //! A job is stored by its position. Its **parts** are the current events that upcasters make of that
-//! record, and each is delivered by itself. Whatever release looks at the job reads the record again,
-//! and brings the parts, their due times and the job's keys into line with its own code.
+//! record, and each is delivered by itself.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::SplitMark;
 use crate::cluster::NodeId;
 use crate::follow::Release;
 use crate::raw::Position;
@@ -31,8 +29,8 @@ pub(super) struct GroupJob {
     /// Its place among the jobs that share a key with it.
     pub link: Option<KeyLink>,
     pub stage: Stage,
-    /// Format 1 listed only the parts that were not done.
-    pub lacks_done_parts: bool,
+    /// It comes from format 1, which listed only some parts.
+    pub lacks_parts: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -77,6 +75,10 @@ pub(super) struct JobPart {
     pub reason: String,
     /// The releases that have looked at it, and cannot deliver it.
     pub declined_by: Vec<Release>,
+    /// It comes of a new split, and is owed only if one of the other live releases selects it.
+    pub is_tentative: bool,
+    /// Whether a try has timed out, and so may still be running.
+    pub has_timed_out: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -109,36 +111,19 @@ pub(super) enum ParkedFor {
     NoRelease,
 }
 
-/// What the running code makes of a record, without the events themselves.
-#[derive(Debug, Default)]
-pub(super) struct Outline {
-    pub parts: SmallVec<[PartOutline; 1]>,
-    /// The keys of the selected parts.
-    pub keys: OrderKeys,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(super) struct PartOutline {
-    pub id: u64,
-    pub is_selected: bool,
-    pub due: Option<Timestamp>,
-}
-
-impl Outline {
-    pub fn selects_any(&self) -> bool {
-        self.parts.iter().any(|part| part.is_selected)
-    }
-
-    /// A digest of how the record is split. It is [`SplitMark::WHOLE`] if the record is not.
-    pub fn split_digest(&self) -> u64 {
-        // The ids are hashes, but for the first.
-        self.parts.iter().fold(SplitMark::WHOLE, |digest, part| digest ^ part.id)
-    }
-}
-
 impl JobPart {
     pub fn new(id: u64, state: PartState) -> Self {
         Self { id, state, ..Self::default() }
+    }
+
+    /// No live release would deliver it.
+    pub fn give_up(&mut self) {
+        if self.is_tentative {
+            *self = Self::new(self.id, PartState::Unwanted);
+        } else {
+            self.state = PartState::Parked(ParkedFor::NoRelease);
+            self.set_reason("no running release delivers this event");
+        }
     }
 
     pub fn tries(&self) -> u32 {
@@ -173,10 +158,10 @@ impl JobPart {
     }
 
     /// Counts the death of the node that had claimed it.
-    pub fn count_death(&mut self, claim: Claim, attempts: u32) {
+    pub fn count_death(&mut self, attempts: u32) {
         self.deaths += 1;
         self.set_reason("the process ended during the try");
-        let is_spent = claim.is_alone && self.tries() >= attempts;
+        let is_spent = self.claim().is_some_and(|claim| claim.is_alone) && self.tries() >= attempts;
         self.state =
             if is_spent { PartState::Parked(ParkedFor::Failures) } else { PartState::Open };
     }
@@ -210,75 +195,10 @@ impl GroupJob {
         }
     }
 
-    /// Brings the parts into line with a release's outline of the record. `is_mixed` says that other
-    /// releases are live, whose earlier due times then stand.
-    pub fn reread(&mut self, outline: &Outline, release: Release, is_mixed: bool) {
-        // A parked event stays as the operator has seen it, and is read again when it is replayed.
-        if !self.parts.is_empty() && !self.parts.iter().any(JobPart::is_pending) {
-            return;
-        }
-        let ids = outline.parts.iter().map(|part| part.id);
-        let mut is_same_split = self.parts.iter().map(|part| part.id).eq(ids);
-        let was_split_alike = is_same_split;
-        if !is_same_split && outline.selects_any() {
-            is_same_split = self.take_split(outline);
-        }
-        self.lacks_done_parts &= !is_same_split;
-        for (index, part) in self.parts.iter_mut().enumerate() {
-            let seen = outline.parts.get(index).filter(|seen| is_same_split && seen.is_selected);
-            part.declined_by.retain(|declined| *declined != release);
-            let Some(seen) = seen else {
-                if part.is_unfinished() {
-                    part.declined_by.push(release);
-                }
-                continue;
-            };
-            let keeps_earlier = is_mixed && was_split_alike && part.state != PartState::Unwanted;
-            if part.state == PartState::Unwanted {
-                part.state = PartState::Open;
-            }
-            if part.state == PartState::Open {
-                part.due = if keeps_earlier { part.due.min(seen.due) } else { seen.due };
-            }
-        }
-    }
-
-    /// Changes over to another way of splitting the record. That is refused once a part has been
-    /// handed out or done, because the new parts would repeat some of it.
-    fn take_split(&mut self, outline: &Outline) -> bool {
-        let is_in_outline = |part: &JobPart| outline.parts.iter().any(|seen| seen.id == part.id);
-        let was_split = self.parts.iter().any(|part| part.id != 0);
-        if self.lacks_done_parts && was_split && self.parts.iter().all(is_in_outline) {
-            let complete = |seen: &PartOutline| {
-                let listed = self.parts.iter().find(|part| part.id == seen.id).cloned();
-                listed.unwrap_or(JobPart::new(seen.id, PartState::Done))
-            };
-            self.parts = outline.parts.iter().map(complete).collect();
-            return true;
-        }
-        if self.parts.iter().any(|part| part.claim().is_some() || part.state == PartState::Done) {
-            return false;
-        }
-        // The new parts carry on the tries of the old.
-        let model = self.parts.iter().find(|part| part.is_pending()).cloned().unwrap_or_default();
-        let carry_on = |seen: &PartOutline| {
-            let part = if seen.is_selected { model.clone() } else { JobPart::default() };
-            JobPart { id: seen.id, declined_by: Vec::new(), ..part }
-        };
-        self.parts = outline.parts.iter().map(carry_on).collect();
-        true
-    }
-
-    /// Adds keys, or replaces the job's own if no other release is live. Returns the former keys.
-    pub fn rekey(&mut self, keys: &OrderKeys, is_mixed: bool) -> OrderKeys {
-        let former = self.keys.clone();
-        if !is_mixed {
-            self.keys.clear();
-        }
+    pub fn add_keys(&mut self, keys: &OrderKeys) {
         self.keys.extend_from_slice(keys);
         self.keys.sort_unstable();
         self.keys.dedup();
-        former
     }
 
     /// What it waits for, once the cursor has passed it.

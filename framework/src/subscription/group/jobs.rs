@@ -13,7 +13,7 @@ use jiff::Timestamp;
 
 use super::Retry;
 use super::job::{GroupJob, PartState, Stage};
-use super::layout::{GroupWork, JobKeys, JobTable, agenda_time, position_of};
+use super::layout::{GroupWork, JobKeys, JobTable, agenda_time, position_of, window_page};
 use super::links::Links;
 use crate::error::Result;
 use crate::follow::{FollowerId, FollowerState};
@@ -30,10 +30,28 @@ pub(super) struct Jobs {
     /// The app's clock, by which timers are due.
     pub now: Timestamp,
     /// The active jobs, and the others that this change has read.
-    loaded: BTreeMap<Position, GroupJob>,
+    loaded: BTreeMap<Position, Box<GroupJob>>,
     /// What the store has of each job that this change has edited.
-    stored: HashMap<Position, Option<GroupJob>>,
+    stored: HashMap<Position, StoredAs>,
     pub links: Links,
+}
+
+enum StoredAs {
+    Nothing,
+    /// In the window, and in no other table. Nearly all jobs are, so these are not copied.
+    ActiveOnly,
+    Other(Box<GroupJob>),
+}
+
+impl StoredAs {
+    fn of(job: &GroupJob) -> Self {
+        let has_parked = job.parts.iter().any(|part| matches!(part.state, PartState::Parked(_)));
+        if job.stage == Stage::Active && !has_parked {
+            Self::ActiveOnly
+        } else {
+            Self::Other(Box::new(job.clone()))
+        }
+    }
 }
 
 impl Jobs {
@@ -47,8 +65,9 @@ impl Jobs {
         let keys = JobKeys::new(id);
         let mut loaded = BTreeMap::new();
         if let Some(first) = document.value.work.first_active {
-            for (key, value) in store.range(keys.from(JobTable::Window, first)).await? {
-                loaded.insert(position_of(&key)?, from_bytes(&value)?);
+            let pages = keys.from(JobTable::Window, window_page(first).after.next());
+            for (_, page) in store.range(pages).await? {
+                loaded.extend(from_bytes::<Vec<(Position, Box<GroupJob>)>>(&page)?);
             }
         }
         Ok(Self {
@@ -82,12 +101,12 @@ impl Jobs {
 
     /// A job of the window, or one that has been fetched.
     pub fn get(&self, position: Position) -> Option<&GroupJob> {
-        self.loaded.get(&position)
+        self.loaded.get(&position).map(Box::as_ref)
     }
 
     /// The active jobs, in log order.
     pub fn window(&self) -> impl Iterator<Item = (Position, &GroupJob)> {
-        let jobs = self.loaded.iter().map(|(position, job)| (*position, job));
+        let jobs = self.loaded.iter().map(|(position, job)| (*position, &**job));
         jobs.filter(|(_, job)| job.stage == Stage::Active)
     }
 
@@ -162,8 +181,8 @@ impl Jobs {
         let work = &mut self.document.value.work;
         work.last_listed = work.last_listed.max(position);
         self.loaded.entry(position).or_insert_with(|| {
-            self.stored.entry(position).or_insert(None);
-            let job = GroupJob::default();
+            self.stored.entry(position).or_insert(StoredAs::Nothing);
+            let job = Box::<GroupJob>::default();
             work.counts.count(&job, 1);
             job
         });
@@ -178,7 +197,7 @@ impl Jobs {
     ) -> Option<R> {
         let job = self.loaded.get_mut(&position)?;
         let work = &mut self.document.value.work;
-        self.stored.entry(position).or_insert_with(|| Some(job.clone()));
+        self.stored.entry(position).or_insert_with(|| StoredAs::of(job));
         work.counts.count(job, -1);
         let result = change(job);
         for part in &mut job.parts {
@@ -244,10 +263,27 @@ impl Jobs {
     ) -> Result<bool> {
         self.update_links().await?;
         self.links.write(&self.keys, &mut writes);
-        for (position, stored) in std::mem::take(&mut self.stored) {
-            self.write_job(position, stored.as_ref(), &mut writes);
+        let mut edited = std::mem::take(&mut self.stored);
+        let mut pages = Vec::new();
+        for (position, stored) in edited.drain() {
+            let was_active = match stored {
+                StoredAs::Other(stored) => {
+                    self.write_job(position, Some(&stored), &mut writes);
+                    stored.stage == Stage::Active
+                }
+                stored => {
+                    self.write_job(position, None, &mut writes);
+                    matches!(stored, StoredAs::ActiveOnly)
+                }
+            };
+            if was_active || self.get(position).is_some_and(|job| job.stage == Stage::Active) {
+                pages.push(window_page(position).until);
+            }
         }
+        self.stored = edited;
         self.loaded.retain(|_, job| job.stage == Stage::Active);
+        pages.sort_unstable();
+        writes.extend(pages.into_iter().dedup().map(|last| self.page_entry(window_page(last))));
 
         let first_retry = self.retries().next();
         let work = &mut self.document.value.work;
@@ -258,14 +294,20 @@ impl Jobs {
         self.document.save(&*self.store, StateBatch::of(writes)).await
     }
 
-    /// Adds the writes that turn what is stored of a job into what it is now.
+    fn page_entry(&self, page: Span) -> (StateKey, Option<Bytes>) {
+        let first = page.after.next();
+        let jobs = self.loaded.range(first..=page.until).collect_vec();
+        (self.keys.entry(JobTable::Window, first.0), (!jobs.is_empty()).then(|| to_bytes(&jobs)))
+    }
+
+    /// Adds the writes that turn what is stored of a job outside the window into what it is now.
     fn write_job(
         &mut self,
         position: Position,
         stored: Option<&GroupJob>,
         writes: &mut Vec<(StateKey, Option<Bytes>)>,
     ) {
-        let job = self.loaded.get(&position);
+        let job = self.loaded.get(&position).map(Box::as_ref);
         let work = &mut self.document.value.work;
         if let Some(job) = job {
             let on_agenda = agenda_time(job).map(|due| (due, position));
@@ -276,10 +318,11 @@ impl Jobs {
         if job == stored {
             return;
         }
-        let home = job.map(|job| self.keys.home(position, job));
-        let old_home = stored.map(|job| self.keys.home(position, job));
-        writes.extend(old_home.filter(|key| Some(key) != home.as_ref()).map(|key| (key, None)));
-        writes.extend(home.map(|key| (key, job.map(to_bytes))));
+        let [was_shelved, shelved] =
+            [stored, job].map(|job| job.filter(|job| job.stage != Stage::Active));
+        if was_shelved.is_some() || shelved.is_some() {
+            writes.push((self.keys.entry(JobTable::Shelf, position.0), shelved.map(to_bytes)));
+        }
 
         let [old, new] = [stored, job]
             .map(|job| job.map(|job| self.keys.index(position, job)).unwrap_or_default());

@@ -2,7 +2,7 @@
 //!
 //! | Table | Key | Holds |
 //! |---|---|---|
-//! | Window | Position | The active jobs |
+//! | Window | A page's first position | The active jobs among 16 positions |
 //! | Shelf | Position | All other jobs |
 //! | Agenda | Due time and position | An entry for each scheduled job and, before those, each queued one |
 //! | Waiting | Position | An entry for each blocked or queued job |
@@ -21,7 +21,7 @@ use super::{Parked, Retry};
 use crate::error::{Error, Result};
 use crate::follow::{FollowerId, FollowerKind, FollowerState, Release, Work};
 use crate::raw::record::{from_bytes, to_bytes};
-use crate::raw::{EventId, Position, Tag};
+use crate::raw::{EventId, Position, Span, Tag};
 use crate::store::{Range, StateKey};
 
 /// A group's part of its document. Its size does not depend on the number of jobs.
@@ -157,12 +157,6 @@ impl JobKeys {
         self.table(JobTable::Agenda).from.bytes(time).number(position.0)
     }
 
-    /// The table that holds a job itself.
-    pub fn home(&self, position: Position, job: &GroupJob) -> StateKey {
-        let table = if job.stage == Stage::Active { JobTable::Window } else { JobTable::Shelf };
-        self.entry(table, position.0)
-    }
-
     /// The entries that list a job in the agenda, as waiting, and as parked.
     pub fn index(&self, position: Position, job: &GroupJob) -> SmallVec<[(StateKey, Bytes); 2]> {
         let mut entries = SmallVec::new();
@@ -186,6 +180,14 @@ impl JobKeys {
     }
 }
 
+/// The positions whose active jobs share an entry with this one. Neighbours mostly change in the same
+/// commit, and an entry for each would halve the rate of jobs.
+pub(super) fn window_page(position: Position) -> Span {
+    const POSITIONS: u64 = 16;
+    let after = position.previous().0 / POSITIONS * POSITIONS;
+    Span { after: Position(after), until: Position(after.saturating_add(POSITIONS)) }
+}
+
 pub(super) fn agenda_time(job: &GroupJob) -> Option<Timestamp> {
     match job.stage {
         Stage::Scheduled(due) => Some(due),
@@ -194,7 +196,7 @@ pub(super) fn agenda_time(job: &GroupJob) -> Option<Timestamp> {
     }
 }
 
-/// The position that a key of the window, the shelf or the waiting list ends with.
+/// The position that a key of the shelf or the waiting list ends with.
 pub(super) fn position_of(key: &StateKey) -> Result<Position> {
     let last = key.0.last_chunk().ok_or_else(malformed_key)?;
     Ok(Position(u64::from_be_bytes(*last)))
@@ -209,7 +211,9 @@ pub(crate) fn check_job_entry(key: &StateKey, value: &[u8]) -> Result<()> {
     let [_space, _kind, high, low, rest @ ..] = &key.0[..] else { return Err(malformed_key()) };
     let name_length = usize::from(u16::from_be_bytes([*high, *low]));
     let is_in = |table: JobTable| rest.get(name_length) == Some(&(table as u8));
-    if is_in(JobTable::Window) || is_in(JobTable::Shelf) {
+    if is_in(JobTable::Window) {
+        from_bytes::<Vec<(Position, GroupJob)>>(value).map(drop)
+    } else if is_in(JobTable::Shelf) {
         from_bytes::<GroupJob>(value).map(drop)
     } else if is_in(JobTable::Agenda) {
         from_bytes::<(Timestamp, Position)>(value).map(drop)

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `job`, `layout` | Say what a job is, and how jobs are stored |
 //! | `jobs`, `links` | Change jobs and commit them, and keep each key's jobs in order |
-//! | `reading`, `intake` | Run the release's code on records, and make jobs of them |
+//! | `reading`, `rereading`, `intake` | Run the release's code on records, and make or revise jobs by that |
 //! | `claims`, `deliveries`, `consumer` | Hand events to this node's consumers, and record their tries |
 //! | `actor` | Does all of that in rounds |
 //! | `control` | Serves the operator |
@@ -22,6 +22,7 @@ mod layout;
 mod links;
 mod reading;
 mod registration;
+mod rereading;
 
 use std::fmt;
 use std::time::Duration;

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Group;
-use super::job::{Outline, PartOutline};
+use super::rereading::{Outline, PartOutline};
 use crate::actor::Offloader;
 use crate::error::Result;
 use crate::event::{Event, Types};

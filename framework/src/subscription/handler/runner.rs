@@ -166,7 +166,7 @@ impl<H: Handler> Runner<H> {
         if !log.node.holds_lease() {
             return Ok(None);
         }
-        let mut document = self.follower.load_existing().await?;
+        let mut document = self.follower.load().await?;
         let state = &mut document.value;
         self.follower.update_roster(&mut state.roster).await?;
         if state.must_list(*release) {
@@ -189,8 +189,9 @@ impl<H: Handler> Runner<H> {
         if !log.store.is_shared() {
             return Ok(taken.turn_of(*release));
         }
-        let state = self.follower.load_existing().await?.value;
+        let state = self.follower.load().await?.value;
         let goes_on = log.node.holds_lease()
+            && !state.roster.is_retired
             && state.work.lease.is_held_by(log.node.id)
             && state.roster.releases().eq(taken.roster.releases());
         Ok(taken.turn_of(*release).filter(|_| goes_on))
