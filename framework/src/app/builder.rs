@@ -232,12 +232,7 @@ impl Builder {
             groups: Vec::new(),
             registrations: Vec::new(),
         };
-        let declarations = self.declarations;
-        let starts: Vec<_> =
-            declarations.followers.iter().map(|it| declarations.starts_of(it)).collect();
-        for (declaration, starts) in declarations.followers.into_iter().zip(starts) {
-            (declaration.register)(&mut followers, &starts).await?;
-        }
+        followers.register(self.declarations).await?;
         // A node without a heartbeat would be dropped from each roster as soon as it had joined.
         log.node.send_heartbeat().await?;
         let (registered, follower_specs) = followers.join(self.is_paused).await?;

@@ -10,7 +10,7 @@ use crate::actor::ChildSpec;
 use crate::decision::DecisionHandle;
 use crate::error::{Error, Result};
 use crate::event::{Event, EventSet};
-use crate::follow::{FollowerId, FollowerKind, Registration, Start, Starts};
+use crate::follow::{FollowerId, FollowerKind, Registration, Start, Starts, unregistered};
 use crate::log::Log;
 use crate::projection::{Projector, Throttle, upgrade_projections};
 use crate::store::{Space, Store};
@@ -89,6 +89,30 @@ pub(super) struct Followers {
 }
 
 impl Followers {
+    /// Checks each follower against the store, and reports the program's mistakes all together.
+    pub async fn register(&mut self, declarations: Declarations) -> Result<()> {
+        let starts =
+            declarations.followers.iter().map(|it| declarations.starts_of(it)).collect_vec();
+        let mut problems = Vec::new();
+        for (declaration, starts) in declarations.followers.into_iter().zip(starts) {
+            match (declaration.register)(self, &starts).await {
+                Err(Error::Program(problem)) => problems.push(problem),
+                registered => registered?,
+            }
+        }
+        if problems.is_empty() {
+            return Ok(());
+        }
+        let ids = self.registrations.iter().map(|it| it.id.clone()).collect_vec();
+        let others = unregistered(&*self.log.store, &ids).await?;
+        let mut names =
+            others.iter().map(|(id, roster, _)| format!("the {} `{}`", id.kind, roster.name));
+        if !others.is_empty() {
+            problems.push(format!("No follower has claimed the cursor of {}.", names.join(", ")));
+        }
+        Err(Error::Program(problems.join("\n\n")))
+    }
+
     pub fn add(&mut self, registration: Registration) -> Result<()> {
         if let Some(other) = self.registrations.iter().find(|other| other.id == registration.id) {
             return Err(Error::Program(format!(

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use bailiwick::ops::{self, Filter, FollowerKind, Inspector};
+use bailiwick::ops::{self, Filter, FollowerKind, GroupStatus, Inspector};
 use bailiwick::raw::Tag;
 use bailiwick::{BoxError, Error, Position, Timestamp};
 use clap::{Args, CommandFactory, Parser};
@@ -180,8 +180,16 @@ async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> 
             show::value(out, &status, json, show::status)?;
         }
         Invocation::Remove { at, kind, name } => {
-            at.open().await?.remove(kind, &name).await?;
-            writeln!(out, "the {kind} `{}` has been removed", show::plain(&name))?;
+            let inspector = at.open().await?;
+            let groups = inspector.status().await?.groups;
+            inspector.remove(kind, &name).await?;
+            write!(out, "the {kind} `{}` has been removed", show::plain(&name))?;
+            match groups.iter().find(|group| kind == FollowerKind::Group && group.name == name) {
+                Some(GroupStatus { pending, parked, timers, .. }) => {
+                    writeln!(out, ", with {pending} pending, {parked} parked and {timers} timers")?;
+                }
+                None => writeln!(out)?,
+            }
         }
         Invocation::Read { shown, filter } => read(shown, filter.into(), out).await?,
         Invocation::Verify { store_or_backup: path } => {

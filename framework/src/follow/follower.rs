@@ -200,10 +200,18 @@ async fn find_id(
         Limit::NameBytes.check(name.len())?;
         let id = FollowerId::of_name(store, kind, name).await?;
         finish_removal(store, &id).await?;
-        if store.get_one(id.key()).await?.is_some() {
-            found = found.or(Some(id));
-        } else {
+        if store.get_one(id.key()).await?.is_none() {
             unused_names.push(name.to_owned());
+            continue;
+        }
+        // A projection's states can be derived again, so it loses nothing by keeping its own.
+        let first = found.get_or_insert(id.clone());
+        if *first != id && kind != FollowerKind::Projection {
+            return Err(Error::Program(format!(
+                "the {kind}s `{}` and `{name}` have each run with a cursor of their own, so one cannot \
+                 go on from the other; remove one from the store, or leave out `Start::Formerly`",
+                first.first_name
+            )));
         }
     }
     Ok((found, unused_names))

@@ -26,5 +26,5 @@ pub(crate) use self::naming::{FollowerId, Starts};
 pub use self::naming::{FollowerKind, Start};
 pub(crate) use self::registration::Registration;
 pub(crate) use self::release::{ALWAYS_CHECKED_EVENTS, Release};
-pub(crate) use self::retirement::{mark_retired, remove_retired};
+pub(crate) use self::retirement::{mark_retired, remove_retired, unregistered};
 pub(crate) use self::roster::{Lease, Roster};

@@ -99,9 +99,9 @@ impl Starts {
         Error::Program(format!(
             "there is no cursor for the {kind} `{name}`{unknown}, and it would act on events that \
              are already stored. Tell the builder where it starts:\n    \
-             .start({name:?}, Start::Now)                 // leave those events out\n    \
-             .start({name:?}, Start::Beginning)           // act on them all\n    \
-             .start({name:?}, Start::Formerly(\"old name\")) // it has been renamed"
+             .start({name:?}, Start::Formerly(\"old name\")) // it has been renamed\n    \
+             .start({name:?}, Start::Now) // it is new, and leaves those events out\n    \
+             .start({name:?}, Start::Beginning) // it is new, and acts on them all"
         ))
     }
 }

@@ -13,25 +13,36 @@ use crate::random::unique_id;
 use crate::raw::record::{from_bytes, to_bytes};
 use crate::store::{Range, Space, StateBatch, StateKey, Store, Swap};
 
+/// The followers that the store has besides these.
+pub(crate) async fn unregistered(
+    store: &dyn Store,
+    registered: &[FollowerId],
+) -> Result<Vec<(FollowerId, Roster, Bytes)>> {
+    let mut others = Vec::new();
+    for (key, stored) in store.range(Range::prefix(Space::Follower.key())).await? {
+        let id = FollowerId::of_key(&key)?;
+        if !registered.contains(&id) {
+            others.push((id, from_bytes(&stored)?, stored));
+        }
+    }
+    Ok(others)
+}
+
 /// Marks each follower that is not among `registered`, and that no live node runs.
 pub(crate) async fn mark_retired(
     store: &dyn Store,
     node: &Node,
     registered: &[FollowerId],
 ) -> Result<()> {
-    for (key, stored) in store.range(Range::prefix(Space::Follower.key())).await? {
-        let mut roster: Roster = from_bytes(&stored)?;
-        if roster.is_retired || registered.contains(&FollowerId::of_key(&key)?) {
-            continue;
-        }
-        if is_running(&roster, node).await? {
+    for (id, mut roster, stored) in unregistered(store, registered).await? {
+        if roster.is_retired || is_running(&roster, node).await? {
             continue;
         }
         let work = stored.slice(to_bytes(&roster).len()..);
         roster.is_retired = true;
         let new = Some([to_bytes(&roster), work].concat().into());
         // If the swap fails, a node has just joined it.
-        let swap = Some(Swap { key, old: Some(stored), new });
+        let swap = Some(Swap { key: id.key(), old: Some(stored), new });
         store.write(StateBatch { swap, ..StateBatch::default() }).await?;
     }
     Ok(())
@@ -60,7 +71,8 @@ pub(crate) async fn remove_retired(
         // A node that was taken for dead may have come back.
         if !roster.is_retired || is_running(&roster, node).await? {
             return Err(Error::Invalid(format!(
-                "the {kind} `{name}` is not retired; first run only releases that do not register it"
+                "the {kind} `{name}` is not retired; run only releases that do not register it, \
+                 and after a kill wait a few seconds"
             )));
         }
         let swap = Some(Swap { key: id.key(), old: Some(stored), new: None });

@@ -142,6 +142,25 @@ async fn a_renamed_reaction_keeps_its_place_through_a_rollback_and_a_restore() {
 }
 
 #[tokio::test]
+async fn a_refusal_names_the_unclaimed_cursor_and_two_cursors_are_not_merged() {
+    let place = Place::new();
+    let app = place.open(refunding(Group::new("refunds"))).await;
+    refund(&app, "refunds", 50).await;
+    app.shutdown().await.unwrap();
+    let renamed = || refunding(Group::new("repayments"));
+    let two = renamed().group(Group::<Returned>::new("mails")).open(&place.location).await;
+    assert_mentions(
+        two.unwrap_err(),
+        &["`repayments`", "`mails`", "cursor of the group `refunds`"],
+    );
+
+    place.open(renamed().start("repayments", Start::Now)).await.shutdown().await.unwrap();
+    let late =
+        renamed().start("repayments", Start::Formerly("refunds")).open(&place.location).await;
+    assert_mentions(late.unwrap_err(), &["each run with a cursor of their own"]);
+}
+
+#[tokio::test]
 async fn a_rollback_to_a_name_that_the_store_never_had_does_not_act_again() {
     let place = Place::new();
     let new = refunding(Group::new("repayments")).start("repayments", Start::Formerly("refunds"));

@@ -108,7 +108,9 @@ async fn only_the_retraction_of_the_event_that_rules_cancels_a_timer() {
 
     for (retracted, refund) in [(1, 20), (2, 0)] {
         let (place, clock) = (Place::new(), TestClock::new(second(0)));
-        let app = place.open(bank().timer::<Revocable>().clock(clock.reader())).await;
+        let app = place
+            .open(bank().events::<Retracted<Returned>>().timer::<Revocable>().clock(clock.reader()))
+            .await;
         app.append([10, 20].map(|amount| Returned { account: A, amount }), None).await.unwrap();
         app.retract::<Returned>(Position(retracted).into()).await.unwrap();
         timers(&app, 2).await;
