@@ -17,7 +17,7 @@ pub const PATIENCE: Duration = Duration::from_secs(600);
 pub struct Roster<const N: usize>(pub u64);
 
 impl<const N: usize> Projection for Roster<N> {
-    const NAME: &str = "roster abcdefghijklmnopqrst".split_at(6 + N).0;
+    const NAME: &str = ["roster", "roster 2", "roster 3"][N];
     type Event = Subscribed;
     type Key = CourseId;
 

@@ -10,12 +10,31 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use bailiwick::{App, Builder};
+use bailiwick::{App, BoxError, Builder, Projection, Recorded};
 use bailiwick_benches::clients::Load;
-use bailiwick_benches::followers::Roster;
-use bailiwick_benches::school::{self, CourseId, Population};
+use bailiwick_benches::school::{self, Population, Subscribed};
+use serde::{Deserialize, Serialize};
 
 const ROUNDS: u64 = 5;
+
+/// Subscriptions in 10,000 states, which fit in memory at any size of the log.
+#[derive(Default, Clone, Serialize, Deserialize)]
+struct Roster<const N: usize>(u64);
+
+impl<const N: usize> Projection for Roster<N> {
+    const NAME: &str = "abcdefghijklmnopqrst".split_at(N + 1).0;
+    type Event = Subscribed;
+    type Key = u32;
+
+    fn keys(event: &Subscribed, _: &Recorded) -> impl IntoIterator<Item = u32> {
+        [event.course.0 % school::COURSES]
+    }
+
+    fn step(&mut self, _: &u32, _: &Subscribed, _: &Recorded) -> Result<(), BoxError> {
+        self.0 += 1;
+        Ok(())
+    }
+}
 
 macro_rules! rosters {
     ($($number:literal)*) => { school::builder()$(.projection::<Roster<$number>>())* };
@@ -69,7 +88,7 @@ async fn next_release(store: &Path) -> Result<()> {
     let start = Instant::now();
     let app = inherited().open(store).await?;
     println!("first open of a new executable: {:.0?}", start.elapsed());
-    app.view::<Roster<9>>(&CourseId(1)).current().await?;
+    app.view::<Roster<9>>(&1).current().await?;
     println!("until a current view: {:.0?}", start.elapsed());
     app.shutdown().await?;
 
@@ -103,6 +122,7 @@ async fn main() -> Result<()> {
     school::fill(&app, population.history(events as usize)).await?;
     school::settle(&app).await?;
     app.shutdown().await?;
+    println!("filled");
     build(inherited(), &store).await?;
 
     let copy = directory.path().join("next-release");

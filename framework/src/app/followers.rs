@@ -22,6 +22,7 @@ use crate::subscription::{
 pub(crate) struct Declaration {
     pub kind: FollowerKind,
     pub name: String,
+    #[cfg_attr(not(feature = "testing"), expect(dead_code))]
     pub events: EventSet,
     pub(super) register: Register,
 }
