@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::event::canonical;
 use crate::executable::executable_hash;
+use crate::log::Log;
+use crate::raw::Query;
 
 /// What rests on no more events than this is derived again at every open. What rests on more is
 /// trusted by the executable that has derived it.
@@ -23,6 +25,15 @@ pub(crate) struct Release {
 impl Release {
     pub fn declared(definition: u128) -> Self {
         Self { definition, build: 0 }
+    }
+
+    /// For a follower whose work depends on its events alone. Two upcasters that agree on all stored
+    /// events may still differ on the next, so with any, each executable is a release of its own.
+    pub async fn reading(definition: u128, log: &Log, query: &Query) -> Result<Self> {
+        if log.converts(query) {
+            return Self::built(definition, "").await;
+        }
+        Ok(Self::declared(definition))
     }
 
     /// For a follower whose stored work also depends on the functions of a Rust type.

@@ -142,6 +142,11 @@ impl Log {
         canonical::digest(&(query.content(), types.sorted().collect_vec(), upcasters))
     }
 
+    /// Whether any events that match this query are made by an upcaster or get new tags.
+    pub fn converts(&self, query: &Query) -> bool {
+        query.items.iter().any(|item| plan::ancestors(&self.outdated, item).next().is_some())
+    }
+
     /// True only if it is certain, without any waiting, that nothing in a durable span matches.
     pub fn surely_lacks(&self, query: &Query, span: Span) -> bool {
         let lacks = |filter| plan::surely_lacks(&self.outdated, filter, query, span);

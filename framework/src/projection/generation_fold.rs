@@ -210,10 +210,15 @@ impl<P: Projection> GenerationFold<P> {
         if missing.is_empty() {
             return Ok((Vec::new(), Duration::ZERO));
         }
-        let keys = missing.iter().map(|(bytes, _)| self.keys.rows().bytes(bytes)).collect();
+        let rows = missing.iter().map(|(bytes, _)| self.keys.rows().bytes(bytes));
+        let keys = rows.chain([self.keys.checkpoint()]).collect();
         let start = Instant::now();
-        let stored = log.store.get(keys).await?;
+        let mut stored = log.store.get(keys).await?;
         let store_time = start.elapsed();
+        // If this node was taken for dead, the rows may already hold the events of this stretch.
+        if !self.checkpoint.is_stored_as(&stored.pop().flatten()) {
+            return Err(Halt::Displaced);
+        }
 
         let loaded = Vec::with_capacity(missing.len());
         let decode = |loaded: &mut Vec<_>, ((bytes, key), stored): (_, Option<Bytes>)| {

@@ -46,7 +46,12 @@ impl<T: Default + Serialize + DeserializeOwned> Document<T> {
 
     /// Whether someone else has changed it since it was loaded or saved.
     pub async fn is_outdated(&self, store: &dyn Store) -> Result<bool> {
-        Ok(store.get_one(self.key.clone()).await? != self.stored)
+        Ok(!self.is_stored_as(&store.get_one(self.key.clone()).await?))
+    }
+
+    /// Whether this is what it has last loaded or saved.
+    pub fn is_stored_as(&self, stored: &Option<Bytes>) -> bool {
+        *stored == self.stored
     }
 
     /// Stores the value and `batch` atomically. Returns false, and stores nothing, if someone else

@@ -115,6 +115,22 @@ async fn handlers_take_turns_so_that_each_gets_the_events_that_only_it_selects()
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn handlers_that_want_different_parts_of_one_event_get_one_each() {
+    let noting = Noting::default();
+    let split = |old: Returned| [A, B].map(|account| Booked { account, amount: old.amount });
+    let handler = |own: &Account| {
+        let handler = Noting(noting.0.clone(), Some(raw::Query::tag(own)));
+        bank().schema(Schema::new().split(split)).handler("notes", handler)
+    };
+    let server = Server::new();
+    let one = node(&server, handler(&A)).await;
+    let _other = node(&server, handler(&B)).await;
+    one.append([1, 2].map(|amount| Returned { account: A, amount }), None).await.unwrap();
+    noting.has_noted(&[1, 1, 2, 2]).await;
+    until(async || one.status().await.unwrap().handlers[0].lag == 0).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_handler_that_waits_for_a_release_which_cannot_read_an_event_says_so() {
     let broken = Schema::new().upcast(|old: Returned| {
         assert_ne!(old.amount, 13, "unlucky");

@@ -96,7 +96,23 @@ pub fn draw(seed: u64, is_store_shared: bool) -> Vec<Step> {
     let mut dice = Dice { rng, roles, has_projections, upcaster_percent, is_store_shared };
     let mut history = vec![dice.first_deploy()];
     history.extend((0..length).map(|_| dice.step()));
+    tell_upcasters_apart(&mut history);
     history
+}
+
+/// Real releases differ in their executables. These share one, so if their upcasters are to run side
+/// by side, only stored events can tell them apart.
+fn tell_upcasters_apart(history: &mut Vec<Step>) {
+    let changes_upcaster = |step: &Step| matches!(step, Step::Deploy(changes, _) if changes.iter().any(|it| matches!(it, Change::Upcaster(_))));
+    let is_side_by_side = |step: &Step| {
+        matches!(step, Step::Deploy(_, Handover::SideBySide) | Step::Rollback(Handover::SideBySide))
+    };
+    let first_change = (1..history.len()).find(|index| changes_upcaster(&history[*index]));
+    if let Some(first) = first_change.filter(|first| history[*first..].iter().any(is_side_by_side))
+    {
+        let sample = Moved { from: Account(0), to: Account(1), amount: 3 };
+        history.insert(first, Step::Append(Which::Older, vec![Written::Moved(sample)]));
+    }
 }
 
 struct Dice {

@@ -55,9 +55,14 @@ impl World {
     /// Has every job of a role done, and waits until the oracle is content.
     pub async fn settle(&mut self, role: Role) -> Verdict {
         for node in 0..self.nodes.len() {
-            let held = self.nodes[node].held.extract_if(.., |(group, _)| *group == role);
-            for (_, job) in held.collect::<Vec<_>>() {
-                self.reply(node, role, job, Reply::Ack)?;
+            // Another group's job that runs alone after a death would keep this one's waiting.
+            let is_in_the_way = |(group, job): &mut (Role, Job)| {
+                *group == role || (role != Role::Handler && job.attempt > 1)
+            };
+            for (group, job) in
+                self.nodes[node].held.extract_if(.., is_in_the_way).collect::<Vec<_>>()
+            {
+                self.reply(node, group, job, Reply::Ack)?;
             }
         }
         for (node, code) in self.nodes_with(role) {

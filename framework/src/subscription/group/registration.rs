@@ -59,7 +59,7 @@ impl<E: Event> Group<E> {
         let definition = canonical::digest(&(self.order, events))?;
         let release = match &self.schedule {
             Some(schedule) => Release::built(definition, schedule.timer).await?,
-            None => Release::declared(definition),
+            None => Release::reading(definition, log, &self.query).await?,
         };
         let follower = Arc::new(Follower::find(log, &self.name, release, starts).await?);
         if follower.lacks_start(starts, &self.query).await? {

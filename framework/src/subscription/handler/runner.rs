@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Handler;
-use super::work::HandlerWork;
+use super::work::{BegunEvent, HandlerTurn, HandlerWork};
 use crate::actor::{ChildSpec, Worker};
 use crate::cluster::{NodeId, POLL_PERIOD};
 use crate::error::{BoxError, Error, Result, guarded_async};
@@ -17,7 +17,7 @@ use crate::event::{EventSet, Selection};
 use crate::follow::{
     Follower, FollowerKind, FollowerState, Hub, Lease, Registration, Release, Starts,
 };
-use crate::raw::Position;
+use crate::raw::{EventId, Position};
 use crate::real_time;
 use crate::store::StateBatch;
 use crate::subscription::Batch;
@@ -50,7 +50,8 @@ pub(crate) async fn register_handler<H: Handler>(
     let log = &hub.log;
     let selection = Selection::typed(handler.query()).checked(&log.types)?;
     let definition = log.fingerprint(&selection.query, &EventSet::of::<H::Event>())?;
-    let follower = Follower::find(log, name, Release::declared(definition), starts).await?;
+    let release = Release::reading(definition, log, &selection.query).await?;
+    let follower = Follower::find(log, name, release, starts).await?;
     // A handler that keeps its own cursor says by that where it starts.
     if follower.lacks_start(starts, &selection.query).await?
         && handler.position().await.map_err(in_handler)?.is_none()
@@ -143,9 +144,12 @@ impl<H: Handler> Runner<H> {
             let mut batch = batch?;
             // The turn is read after the batch. A node that was frozen finds out here that another
             // has taken over, and any node that a release has joined which wants some of the batch.
-            let Some(until) = self.turn_until(&state).await? else { break };
-            let is_last = batch.position >= until;
-            batch.cut_after(until);
+            let Some(turn) = self.turn_if_still(&state).await? else { break };
+            let is_last = batch.position >= turn.until();
+            batch.cut_after(turn.until());
+            if let Some(begun) = &state.work.begun {
+                self.leave_out_handled(&mut batch, begun).await?;
+            }
             if !batch.events.is_empty() {
                 tokio::select! {
                     handled = handler.handle(&batch) => handled.map_err(in_handler)?,
@@ -153,7 +157,7 @@ impl<H: Handler> Runner<H> {
                 }
                 *failures = 0;
             }
-            if !self.mark_handled(&batch, *failures == 0).await? || is_last {
+            if !self.mark_handled(&batch, turn, *failures == 0).await? || is_last {
                 break;
             }
         }
@@ -171,8 +175,8 @@ impl<H: Handler> Runner<H> {
         self.follower.update_roster(&mut state.roster).await?;
         if state.must_list(*release) {
             let batch = self.reader(state.work.handled).next().await?;
-            let positions = batch.events.iter().map(|(_, recorded)| recorded.position());
-            state.list(*release, positions.collect(), batch.position);
+            let ids = batch.events.iter().map(|(_, recorded)| recorded.id());
+            state.list(*release, ids.collect(), batch.position);
         }
         let is_due = state.turn_of(*release).is_some();
         let has_turn = is_due && state.work.lease.take(log.node.id, &state.roster);
@@ -183,8 +187,11 @@ impl<H: Handler> Runner<H> {
         Ok((has_turn && is_saved).then_some(document.value))
     }
 
-    /// Where the turn ends that was taken in this state. `None` if it is over.
-    async fn turn_until(&self, taken: &FollowerState<HandlerWork>) -> Result<Option<Position>> {
+    /// The turn that was taken in this state, unless it is over.
+    async fn turn_if_still(
+        &self,
+        taken: &FollowerState<HandlerWork>,
+    ) -> Result<Option<HandlerTurn>> {
         let Follower { log, release, .. } = &*self.follower;
         if !log.store.is_shared() {
             return Ok(taken.turn_of(*release));
@@ -197,15 +204,55 @@ impl<H: Handler> Runner<H> {
         Ok(taken.turn_of(*release).filter(|_| goes_on))
     }
 
+    /// The ids of all parts of a record.
+    async fn split_at(&self, position: Position) -> Result<Vec<EventId>> {
+        let log = &self.follower.log;
+        let mut ids = Vec::new();
+        log.types.visit(&log.store.record(position).await?, |part| {
+            ids.push(part.id());
+            Ok(())
+        })?;
+        Ok(ids)
+    }
+
+    /// Parts of another split would repeat some of what has been handled, so they are left out too.
+    async fn leave_out_handled(
+        &self,
+        batch: &mut Batch<H::Event>,
+        begun: &BegunEvent,
+    ) -> Result<()> {
+        let first = batch.events.first().map(|(_, recorded)| recorded.position());
+        if first == Some(begun.position) {
+            let is_same_split = self.split_at(begun.position).await? == begun.split;
+            batch.events.retain(|(_, recorded)| {
+                let is_open = is_same_split && !begun.handled.contains(&recorded.id());
+                is_open || recorded.position() != begun.position
+            });
+        }
+        Ok(())
+    }
+
     /// Stores that a batch is done. False if the lease has gone to another node.
-    async fn mark_handled(&self, batch: &Batch<H::Event>, has_recovered: bool) -> Result<bool> {
+    async fn mark_handled(
+        &self,
+        batch: &Batch<H::Event>,
+        turn: HandlerTurn,
+        has_recovered: bool,
+    ) -> Result<bool> {
         let has_events = !batch.events.is_empty();
         let Batch { position, is_caught_up, .. } = *batch;
+        let is_partial = turn == HandlerTurn::PartsOf(position);
+        let split = if is_partial { self.split_at(position).await? } else { Vec::new() };
         let mark = |state: &mut FollowerState<HandlerWork>| {
             if !state.work.lease.is_held_by(self.follower.node()) {
                 return Ok(false);
             }
-            state.mark_handled(position);
+            if is_partial {
+                let begun = BegunEvent { position, split: split.clone(), handled: Vec::new() };
+                state.mark_parts_handled(self.follower.release, begun);
+            } else {
+                state.mark_handled(position);
+            }
             if has_events {
                 state.work.own_cursor = position;
             }

@@ -1,14 +1,15 @@
 //! What is stored of a handler, and whose turn it is while several releases run. This is pure.
 //!
-//! Each release then lists the positions of its next events. The turn goes to one that can go
-//! furthest without passing an event that only another would handle.
+//! Each release then lists its next events. The turn goes to one that can go furthest without passing
+//! an event that only another would handle. Where none can, because each wants other parts of a split
+//! event, they handle that one after the other.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use crate::follow::{FollowerKind, FollowerState, Lease, Release, Work};
-use crate::raw::Position;
+use crate::raw::{EventId, Position};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct HandlerWork {
@@ -17,8 +18,33 @@ pub(crate) struct HandlerWork {
     pub(super) handled: Position,
     /// What a handler that keeps its own cursor has stored there: the end of its last batch.
     pub(super) own_cursor: Position,
-    /// The positions of each release's next events, as far as it has scanned. They ascend.
-    upcoming: BTreeMap<Release, Vec<Position>>,
+    /// Each release's next events, as far as it has scanned. They are sorted.
+    upcoming: BTreeMap<Release, Vec<EventId>>,
+    /// The event after `handled`, if some of its parts have been handled.
+    pub(super) begun: Option<BegunEvent>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct BegunEvent {
+    pub position: Position,
+    /// The ids of all its parts, as the release that began it splits it.
+    pub split: Vec<EventId>,
+    pub handled: Vec<EventId>,
+}
+
+/// What a release may handle now.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum HandlerTurn {
+    UpTo(Position),
+    /// Its own parts of this event. Another release wants others.
+    PartsOf(Position),
+}
+
+impl HandlerTurn {
+    pub fn until(self) -> Position {
+        let (Self::UpTo(until) | Self::PartsOf(until)) = self;
+        until
+    }
 }
 
 impl Work for HandlerWork {
@@ -34,11 +60,22 @@ impl FollowerState<HandlerWork> {
     pub(super) fn move_to(&mut self, position: Position) {
         self.work.handled = position;
         self.work.upcoming.clear();
+        self.work.begun.take_if(|begun| begun.position != position.next());
         self.roster.move_cursor(position);
     }
 
     pub(super) fn mark_handled(&mut self, position: Position) {
-        if self.roster.is_mixed() { self.work.handled = position } else { self.move_to(position) }
+        if !self.roster.is_mixed() {
+            return self.move_to(position);
+        }
+        self.work.handled = position;
+        self.work.begun.take_if(|begun| begun.position <= position);
+    }
+
+    pub(super) fn mark_parts_handled(&mut self, release: Release, begun: BegunEvent) {
+        let own = self.work.upcoming.get(&release).into_iter().flatten();
+        let own: Vec<_> = own.filter(|id| id.position == begun.position).copied().collect();
+        self.work.begun.get_or_insert(begun).handled.extend(own);
     }
 
     /// Whether the others wait for this release to list its next events.
@@ -48,36 +85,48 @@ impl FollowerState<HandlerWork> {
         self.roster.is_mixed() && !is_listed
     }
 
-    pub(super) fn list(&mut self, release: Release, upcoming: Vec<Position>, scanned: Position) {
+    pub(super) fn list(&mut self, release: Release, mut upcoming: Vec<EventId>, scanned: Position) {
+        upcoming.sort_unstable();
         self.work.upcoming.retain(|release, _| self.roster.has_release(*release));
         self.work.upcoming.insert(release, upcoming);
         self.roster.set_scanned(release, scanned);
     }
 
-    /// How far a release may handle events now. `None` if it is not its turn.
-    pub(super) fn turn_of(&self, release: Release) -> Option<Position> {
+    /// `None` if it is not this release's turn.
+    pub(super) fn turn_of(&self, release: Release) -> Option<HandlerTurn> {
         if !self.roster.is_mixed() {
-            return Some(Position::MAX);
+            return Some(HandlerTurn::UpTo(Position::MAX));
         }
         let own = self.reach(release)?;
-        let is_best = self.roster.releases().all(|other| self.reach(other) <= Some(own));
-        let (until, _) = own;
-        (is_best && until > self.work.handled).then_some(until)
+        if self.roster.releases().any(|other| self.reach(other) > Some(own)) {
+            return None;
+        }
+        if own > self.work.handled {
+            return Some(HandlerTurn::UpTo(own));
+        }
+        let next = self.work.handled.next();
+        let wants_next = self.open(release)?.next().is_some_and(|id| id.position == next);
+        (wants_next && next <= self.roster.cursor()).then_some(HandlerTurn::PartsOf(next))
     }
 
-    /// How far a release could go, and how many events it would handle on the way. The count
-    /// favours a release that wants more parts of a split event.
-    fn reach(&self, release: Release) -> Option<(Position, usize)> {
-        let open = |release| {
-            let listed = self.work.upcoming.get(&release)?;
-            Some(&listed[listed.partition_point(|position| *position <= self.work.handled)..])
+    /// The events that a release has listed, and that are not handled.
+    fn open(&self, release: Release) -> Option<impl Iterator<Item = &EventId>> {
+        let is_open = |id: &&EventId| {
+            let is_part_handled =
+                self.work.begun.as_ref().is_some_and(|it| it.handled.contains(id));
+            id.position > self.work.handled && !is_part_handled
         };
-        let own = open(release)?;
+        Some(self.work.upcoming.get(&release)?.iter().filter(is_open))
+    }
+
+    /// How far a release could go without passing another's event.
+    fn reach(&self, release: Release) -> Option<Position> {
+        let own = self.work.upcoming.get(&release)?;
         let mut until = self.roster.cursor();
         for other in self.roster.releases() {
-            let foreign = open(other)?.iter().find(|position| own.binary_search(position).is_err());
-            until = foreign.map_or(until, |foreign| until.min(foreign.previous()));
+            let foreign = self.open(other)?.find(|id| own.binary_search(id).is_err());
+            until = foreign.map_or(until, |foreign| until.min(foreign.position.previous()));
         }
-        Some((until, own.partition_point(|position| *position <= until)))
+        Some(until)
     }
 }
