@@ -213,7 +213,9 @@ async fn a_browser_follows_the_log_and_shows_text_as_text() {
         let (app, is_log) = (app.clone(), request.uri().path() == "/ops");
         async move {
             let response = next.run(request).await;
-            book(&app, is_log.then_some((0, 13))).await;
+            if is_log {
+                book(&app, [(0, 13)]).await;
+            }
             response
         }
     };
