@@ -159,9 +159,11 @@ struct Sizes {
 /// Runs the load in a child with these environment variables. In that child, it gives `None`.
 async fn measure(load: Load, environment: &[&str]) -> Option<Sizes> {
     if let Some(arguments) = child::role() {
-        let at_start = own_size("VmRSS:");
+        let [at_start, heap_at_start] = ["VmRSS:", "RssAnon:"].map(own_size);
         let _app = work(&arguments[0], load).await;
-        let [peak, idle] = ["VmHWM:", "VmRSS:"].map(|name| own_size(name) - at_start);
+        let peak = own_size("VmHWM:") - at_start;
+        // The pages of the test's own code vary by tens of MiB, and are nothing that it could give back.
+        let idle = own_size("RssAnon:") - heap_at_start;
         child::say(format_args!("{peak} {idle}"));
         return None;
     }
