@@ -11,6 +11,7 @@
 //! - A stored digest is only ever replaced by one that covers more events.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -21,7 +22,8 @@ use crate::error::{Error, Result};
 use crate::event::Types;
 use crate::executable::executable_hash;
 use crate::raw::{Position, Span, Stored};
-use crate::store::{Document, Space, StateBatch, StateKey, Store};
+use crate::real_time;
+use crate::store::{Document, Range, Space, StateBatch, StateKey, Store};
 
 /// A type with up to this many events is converted again at every open. With more, each executable
 /// does it once and is then trusted, which saves time but takes a hash of the executable's file.
@@ -30,6 +32,9 @@ const ALWAYS_AUDITED_EVENTS: u64 = 10_000;
 /// An audit stops after this many events have failed to convert. Readers stop at each such event,
 /// so they are not expected to get further, and a broken upcaster does not slow the opening.
 const MAX_FAILURES: u64 = 100;
+
+/// A running node audits new events within about a quarter of a second, and this leaves it a margin.
+const OTHER_NODES_LAG: Duration = Duration::from_millis(750);
 
 /// What the code has made of a type's events.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -112,9 +117,15 @@ impl Auditor<'_> {
                 next = next.wrapping_add(1);
             };
 
-            let (found, mut results) = self.find(claimed).await?;
+            let (found, matched) = self.find(claimed).await?;
+            let mut results = matched;
             self.extend(&mut results, head).await?;
             if let Some(generation) = found {
+                if results.events > matched.events
+                    && !self.still_agrees(generation, matched).await?
+                {
+                    continue;
+                }
                 self.record(generation, results).await?;
                 return Ok((generation, results));
             }
@@ -125,6 +136,18 @@ impl Auditor<'_> {
             }
             // Another node has claimed the number first. It may run the same code, so look again.
         }
+    }
+
+    /// Gives the other nodes time to audit the newest events, and compares what they add.
+    async fn still_agrees(&self, generation: u64, mut results: Results) -> Result<bool> {
+        let heartbeats = Range { limit: 1, ..Range::prefix(Space::Node.key()) };
+        if self.store.range(heartbeats).await?.is_empty() {
+            return Ok(true);
+        }
+        real_time::sleep(OTHER_NODES_LAG).await;
+        let audited = Document::<Audit>::load(&**self.store, key(generation)).await?.value.results;
+        self.extend(&mut results, audited.mark).await?;
+        Ok(results == audited)
     }
 
     /// Looks for the generation whose results the running code reproduces. Also returns the code's

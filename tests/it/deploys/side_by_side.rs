@@ -163,6 +163,25 @@ async fn a_shutdown_waits_for_a_consumer_that_holds_a_key() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn an_event_that_has_only_just_been_stored_tells_two_upcasters_apart() {
+    let release = |factor: i64| {
+        let upcast = move |old: Returned| Booked { account: A, amount: factor * old.amount };
+        bank().schema(Schema::new().upcast(upcast)).projection::<Sum>()
+    };
+    let server = Server::new();
+    let first = node(&server, release(1)).await;
+    first.append([Returned { account: A, amount: 0 }], None).await.unwrap();
+    first.shutdown().await.unwrap();
+    let old = node(&server, release(1)).await;
+    old.append([Returned { account: A, amount: 5 }], None).await.unwrap();
+    let new = node(&server, release(100)).await;
+    assert_eq!(
+        [current::<Sum>(&old, &A).await, current::<Sum>(&new, &A).await],
+        [Sum(5), Sum(500)]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn timers_return_to_the_old_due_time_when_a_release_is_rolled_back() {
     let (server, clock) = (Server::new(), TestClock::new(second(0)));
     let new = node(&server, delayed::<100>(&clock)).await;
