@@ -126,7 +126,7 @@ impl Followers {
         Ok(())
     }
 
-    /// Adds a group. With `consume`, its only consumer is the actor which that makes.
+    /// Adds a group. For a reaction or a timer, `consume` returns the actor that is its only consumer.
     pub async fn add_group<E: Event>(
         &mut self,
         group: Group<E>,

@@ -148,11 +148,9 @@ impl<'a> Part<'a> {
         self.source.retracts
     }
 
-    /// Whether the set holds the events of this type, and not only their retractions.
+    /// See [`EventType::is_in`].
     pub fn has_type_in<E: Event>(&self) -> bool {
-        let name = self.source.name();
-        let is_its_type = |ty: &EventType| !ty.retraction && ty.is(&name, self.source.version);
-        EventType::all_in::<E>().iter().any(is_its_type)
+        EventType::is_in::<E>(&self.source.name(), self.source.version)
     }
 
     /// The tags that the code gives the event, where the stored ones cannot be trusted.

@@ -105,6 +105,11 @@ impl EventType {
         types
     }
 
+    /// Whether the set `E` holds the events of this type, and not only their retractions.
+    pub(crate) fn is_in<E: Event>(name: &str, version: u32) -> bool {
+        Self::all_in::<E>().iter().any(|ty| !ty.retraction && ty.is(name, version))
+    }
+
     pub(crate) fn is(&self, name: &str, version: u32) -> bool {
         self.label.name == name && self.label.version == version
     }

@@ -79,8 +79,8 @@ impl<W: Work> Follower<W> {
         if name.is_empty() {
             return Err(Error::Program(format!("a {kind} needs a name")));
         }
-        let has_two_starts = starts.has(Start::Beginning) || kind == FollowerKind::Projection;
-        if starts.has(Start::Now) && has_two_starts {
+        let starts_at_beginning = starts.has(Start::Beginning) || kind == FollowerKind::Projection;
+        if starts.has(Start::Now) && starts_at_beginning {
             return Err(Error::Program(format!(
                 "the {kind} `{name}` starts at the beginning, so it cannot also start now"
             )));
@@ -90,7 +90,10 @@ impl<W: Work> Follower<W> {
         let (found, unused_names) = find_id(&*log.store, kind, name, starts).await?;
         let start = if starts.has(Start::Now) { head } else { Position::ZERO };
         let start = found.is_none().then_some(start);
-        let id = found.unwrap_or(FollowerId::of_name(&*log.store, kind, name).await?);
+        let id = match found {
+            Some(id) => id,
+            None => FollowerId::of_name(&*log.store, kind, name).await?,
+        };
         Ok(Self {
             log: log.clone(),
             id,

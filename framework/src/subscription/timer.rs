@@ -57,17 +57,14 @@ impl<T: Timer, const LAST: bool> Model for Newest<T, LAST> {
 
 impl<T: Timer, const LAST: bool> Evolve for Newest<T, LAST> {
     fn evolve(&mut self, _: &T::Key, event: &T::Event, recorded: &Recorded) {
+        let Label { name, version, retracts, .. } = event.label();
         // A set can hold the retractions of a type without the type, and then sees no target.
-        let has_ruled = |target| self.0 == Some(target) || !has_targets_of(event);
-        if event.label().retracts.is_none_or(has_ruled) {
+        let has_ruled =
+            |target| self.0 == Some(target) || !EventType::is_in::<T::Event>(name, version);
+        if retracts.is_none_or(has_ruled) {
             self.0 = Some(recorded.id());
         }
     }
-}
-
-fn has_targets_of<E: Event>(retraction: &E) -> bool {
-    let Label { name, version, .. } = retraction.label();
-    EventType::all_in::<E>().iter().any(|ty| !ty.retraction && ty.is(name, version))
 }
 
 /// A timer's command, on condition that the event which set it is still the newest.
@@ -121,15 +118,8 @@ pub(crate) fn start_timer<T: Timer>(
             let mut tags = Tags::new();
             key.put_tags(&mut tags);
             let number = canonical::digest(&tags).expect("tags are text");
-            (
-                number,
-                GoOff::<T> {
-                    command: T::command(&key, event),
-                    set_by: recorded.id(),
-                    has_retractions,
-                    key,
-                },
-            )
+            let command = T::command(&key, event);
+            (number, GoOff::<T> { key, set_by: recorded.id(), has_retractions, command })
         };
         T::Key::all_in(event).into_iter().map(go_off).collect()
     };

@@ -172,6 +172,11 @@ impl GroupJob {
         self.parts.iter_mut().find(|part| part.id == id)
     }
 
+    /// Whether it is held up by other jobs: by their keys, or by a full window.
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.stage, Stage::Blocked | Stage::Queued)
+    }
+
     pub fn is_finished(&self) -> bool {
         self.link.is_none() && !self.parts.iter().any(JobPart::is_unfinished)
     }

@@ -312,7 +312,7 @@ impl Jobs {
         if let Some(job) = job {
             let on_agenda = agenda_time(job).map(|due| (due, position));
             work.first_on_agenda = work.first_on_agenda.into_iter().chain(on_agenda).min();
-            let waiting = matches!(job.stage, Stage::Blocked | Stage::Queued).then_some(position);
+            let waiting = job.is_waiting().then_some(position);
             work.first_waiting = work.first_waiting.into_iter().chain(waiting).min();
         }
         if job == stored {

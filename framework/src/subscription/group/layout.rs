@@ -89,7 +89,7 @@ impl JobCounts {
         };
         add(&mut self.jobs, true);
         add(&mut self.active_jobs, job.stage == Stage::Active);
-        add(&mut self.waiting_jobs, matches!(job.stage, Stage::Blocked | Stage::Queued));
+        add(&mut self.waiting_jobs, job.is_waiting());
         for part in &job.parts {
             add(&mut self.pending, part.is_pending() && part.due.is_none());
             add(&mut self.timers, part.is_pending() && part.due.is_some());
@@ -163,7 +163,7 @@ impl JobKeys {
         if let Some(due) = agenda_time(job) {
             entries.push((self.agenda((due, position)), to_bytes(&(due, position))));
         }
-        if matches!(job.stage, Stage::Blocked | Stage::Queued) {
+        if job.is_waiting() {
             entries.push((self.entry(JobTable::Waiting, position.0), Bytes::new()));
         }
         for part in &job.parts {
