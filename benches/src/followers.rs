@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bailiwick::timeline::{Action, Change, Keyed, Timeline};
-use bailiwick::{App, BoxError, Event, Position, Projection, Recorded, Schema, Timestamp};
+use bailiwick::{App, BoxError, Event, Index, Position, Projection, Recorded, Schema, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::school::{CourseId, StudentId, Subscribed};
@@ -17,7 +17,7 @@ pub const PATIENCE: Duration = Duration::from_secs(600);
 pub struct Roster<const N: usize>(pub u64);
 
 impl<const N: usize> Projection for Roster<N> {
-    const NAME: &str = ["roster", "roster 2", "roster 3"][N];
+    const NAME: &str = "abcdefghijklmnopqrst".split_at(N).1.split_at(1).0;
     type Event = Subscribed;
     type Key = CourseId;
 
@@ -28,6 +28,19 @@ impl<const N: usize> Projection for Roster<N> {
     fn step(&mut self, _: &CourseId, _: &Subscribed, _: &Recorded) -> Result<(), BoxError> {
         self.0 += 1;
         Ok(())
+    }
+}
+
+/// Courses by how many have subscribed, so each event moves an entry.
+pub struct BySize<const N: usize>;
+
+impl<const N: usize> Index for BySize<N> {
+    const NAME: &str = "by size";
+    type Of = Roster<N>;
+    type Key = u64;
+
+    fn keys(_: &CourseId, roster: &Roster<N>) -> impl IntoIterator<Item = u64> {
+        [roster.0]
     }
 }
 

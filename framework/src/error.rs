@@ -102,9 +102,9 @@ pub enum Error {
         /// How far it must go.
         head: Position,
     },
-    /// A projection did not reach a position within the reader's time-out.
+    /// A projection or a handler did not reach a position within the caller's time-out.
     TimedOut {
-        /// The projection.
+        /// The projection or the handler.
         name: String,
         /// Where it is.
         position: Position,
@@ -249,10 +249,9 @@ impl fmt::Display for Error {
                 f,
                 "the projection `{name}` is rebuilding, and has reached position {position} of {head}"
             ),
-            Self::TimedOut { name, position, wanted } => write!(
-                f,
-                "the projection `{name}` is at position {position}, and did not reach {wanted} in time"
-            ),
+            Self::TimedOut { name, position, wanted } => {
+                write!(f, "`{name}` is at position {position}, and did not reach {wanted} in time")
+            }
             Self::Differs { name, key } => write!(
                 f,
                 "the projection `{name}` differs from a fresh fold, first at the key {key}"

@@ -43,11 +43,11 @@
 //! |---|---|
 //! | Decide | [`Decider`], [`Evolve`], and the derives [`macro@Tag`], [`macro@Event`], [`macro@Model`] and [`macro@Query`] |
 //! | Change stored events' types | [`Schema`] |
-//! | Keep read models | [`Projection`], [`timeline`] |
+//! | Keep read models | [`Projection`], [`Index`], [`Joined`], [`timeline`] |
 //! | Follow the log | [`App::subscribe`], [`Handler`], [`Group`], [`Builder::reaction`], [`Timer`] |
 //! | Work without types | [`raw`], [`ops`] |
 //!
-//! The features are `postgres` (several nodes), `testing` (a test kit), `console` (a web console) and
+//! The features are `postgres` (several nodes, and a SQL mirror), `testing` (a test kit), `console` (a web console) and
 //! `cli` (the `bailiwick` command). None is on by default.
 
 mod actor;
@@ -67,6 +67,8 @@ mod follow;
 pub mod fuzzing;
 mod limit;
 mod log;
+#[cfg(feature = "postgres")]
+mod mirror;
 pub mod ops;
 mod projection;
 mod random;
@@ -87,18 +89,20 @@ pub use event::{Event, Key, Retracted, Schema, Tag};
 pub use follow::Start;
 pub use jiff::Timestamp;
 pub use limit::Limit;
-pub use projection::Projection;
+#[cfg(feature = "postgres")]
+pub use mirror::Mirror;
+pub use projection::{Index, Joined, Lookup, Projection};
 #[doc(inline)]
 pub use raw::{EventId, Known, Position, Recorded};
-pub use subscription::{Batch, Consumer, Delivery, Group, Handler, Timer, async_trait};
+pub use subscription::{Batch, Consumer, Delivery, Group, Handler, Resettable, Timer, async_trait};
 
 /// The types in the signatures of [`App`]'s methods. A call takes options, and runs when it is
 /// awaited or, as a stream, polled.
 pub mod call {
-    pub use crate::app::{Execute, ModelRead, Read, Retract, View, Views};
+    pub use crate::app::{Execute, ModelRead, Page, Read, Retract, View, Views};
     pub use crate::decision::Append;
     pub use crate::event::Appendable;
-    pub use crate::projection::Prefix;
+    pub use crate::projection::{Input, Prefix};
     pub use crate::subscription::Subscription;
 }
 

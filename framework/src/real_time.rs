@@ -49,3 +49,9 @@ pub(crate) fn timeout_at<F: Future>(deadline: Instant, future: F) -> Timeout<F> 
     let _context = enter();
     tokio::time::timeout_at(deadline.into(), future)
 }
+
+/// The moment after a caller's time-out, which may be as long as `Duration::MAX`.
+pub(crate) fn deadline_after(timeout: Duration) -> Instant {
+    const FOR_EVER: Duration = Duration::from_secs(1 << 30);
+    Instant::now() + timeout.min(FOR_EVER)
+}

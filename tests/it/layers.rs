@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 /// Each may name those before it.
 const ORDER: &str = "raw clock real_time random executable actor telemetry store event timeline evolution cluster log follow decision \
-                     projection subscription app ops console testing fuzzing";
+                     projection subscription mirror app ops console testing fuzzing";
 
 fn source() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../framework/src")

@@ -1,8 +1,10 @@
 //! A PostgreSQL server and its surroundings for tests and benchmarks, and the code in the manual as doctests.
 
+mod manual;
 mod proxy;
 mod server;
 
+pub use manual::{duckdb, sql_in_manual};
 pub use proxy::{Meddling, Proxy};
 pub use server::{Pooler, Server};
 
@@ -20,8 +22,13 @@ pages! {
     Deciders "docs/deciders.md"
     Evolution "docs/evolution.md"
     Projections "docs/projections.md"
+    Lists "docs/lists.md"
     Timelines "docs/timelines.md"
     Subscriptions "docs/subscriptions.md"
     Deploying "docs/deploying.md"
     Operations "docs/operations.md"
 }
+
+// Its code starts a server, and runs DuckDB.
+#[cfg(feature = "postgres")]
+pages! { Sql "docs/sql.md" }

@@ -11,6 +11,7 @@ use bailiwick::console::{self, Access};
 use bailiwick::{App, Recorded, Timer, Timestamp, ops, raw};
 use bailiwick_benches::clients::Load;
 use bailiwick_benches::school::{self, CourseId, Population, Seats, Subscribe, Subscribed};
+use bailiwick_benches::stages::timed;
 use futures_util::StreamExt;
 use tower::ServiceExt;
 
@@ -35,26 +36,6 @@ impl Timer for Reminder {
     fn command(course: &CourseId, event: &Subscribed) -> Subscribe {
         Subscribe { course: *course, student: event.student, note: String::new() }
     }
-}
-
-/// Prints how long `work` takes for `count` things, and the most memory that the process had meanwhile.
-async fn timed<T>(what: &str, count: u64, work: impl Future<Output = Result<T>>) -> Result<T> {
-    std::fs::write("/proc/self/clear_refs", "5")?;
-    let start = Instant::now();
-    let (result, elapsed) = (work.await.context(what.to_owned())?, start.elapsed());
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let peak: u64 = status
-        .split("VmHWM:")
-        .nth(1)
-        .and_then(|rest| rest.split_whitespace().next())
-        .context("no VmHWM")?
-        .parse()?;
-    println!(
-        "{what:<44}{elapsed:>10.1?}{:>12.0} a second{:>6} MiB",
-        count as f64 / elapsed.as_secs_f64(),
-        peak >> 10
-    );
-    Ok(result)
 }
 
 async fn pages(app: &App, middle: u64) -> Result<()> {

@@ -30,6 +30,9 @@ pub(crate) struct Offloader {
     /// How many more loops must be quick before one may run inline.
     probation: u32,
     inline_since_yield: Duration,
+    /// How long its loops have run, without the waits for a thread.
+    busy_time: Duration,
+    is_without_runtime: bool,
 }
 
 impl Offloader {
@@ -37,6 +40,17 @@ impl Offloader {
     /// that a few changes of thread do not count.
     pub fn on_probation() -> Self {
         Self { probation: PROBATION_LOOPS, ..Self::default() }
+    }
+
+    /// Runs every loop on the caller's thread, and never waits.
+    #[cfg(feature = "testing")]
+    pub fn without_runtime() -> Self {
+        Self { is_without_runtime: true, ..Self::default() }
+    }
+
+    /// How long its loops have run since the last call.
+    pub fn take_busy_time(&mut self) -> Duration {
+        std::mem::take(&mut self.busy_time)
     }
 
     /// Calls `each` for each item until it fails, and gives `state` back.
@@ -61,6 +75,10 @@ impl Offloader {
         mut each: impl FnMut(&mut S, T) -> ControlFlow<B> + Send + 'static,
     ) -> Result<(S, Option<B>)> {
         let mut items = items.into_iter();
+        if self.is_without_runtime {
+            let flow = items.try_for_each(|item| each(&mut state, item));
+            return Ok((state, flow.break_value()));
+        }
         if self.inline_since_yield > YIELD_AFTER {
             self.inline_since_yield = Duration::ZERO;
             yield_now().await;
@@ -72,7 +90,9 @@ impl Offloader {
         if self.probation == 0 {
             let start = Instant::now();
             let ended = run_inline(&mut items, &mut state, &mut each);
-            self.inline_since_yield += start.elapsed();
+            let elapsed = start.elapsed();
+            self.inline_since_yield += elapsed;
+            self.busy_time += elapsed;
             if let Some(flow) = ended {
                 return Ok((state, flow.break_value()));
             }
@@ -93,6 +113,7 @@ impl Offloader {
             Ok((state, flow.break_value().flatten(), start.elapsed()))
         };
         let (state, broke_with, elapsed) = joined(spawn_blocking(run_rest).await)?;
+        self.busy_time += elapsed;
         self.probation = if elapsed > INLINE_LIMIT { PROBATION_LOOPS } else { self.probation - 1 };
         Ok((state, broke_with))
     }

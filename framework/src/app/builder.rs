@@ -1,5 +1,6 @@
 //! Describing an app, and opening it.
 
+use std::any::TypeId;
 use std::fmt;
 use std::num::NonZeroU32;
 use std::path::Path;
@@ -19,12 +20,14 @@ use crate::event::{Event, EventSet, Schema, Types};
 use crate::evolution::Catalogue;
 use crate::follow::{FollowerKind, Hub, Start};
 use crate::log::Log;
-use crate::projection::{Projection, register_projection};
+use crate::projection::{
+    Index, IndexDeclaration, Projection, ProjectionContext, events_of, register_projection,
+};
 use crate::raw::Recorded;
 use crate::store::{self, Opening, Store};
 use crate::subscription::{
-    Group, GroupContext, Handler, RegisteredGroup, Timer, register_handler, start_reaction,
-    start_timer, timer_group,
+    Group, GroupContext, Handler, RegisteredGroup, ResetFn, Resettable, Timer, register_handler,
+    start_reaction, start_timer, timer_group,
 };
 
 /// What an [`App`] is made of. Every setting has a default that is fit for production.
@@ -55,31 +58,67 @@ impl Builder {
         self.schema(Schema::new().decider::<D>())
     }
 
-    /// Keeps a projection, and declares its events.
-    pub fn projection<P: Projection>(self) -> Self {
+    /// Keeps a projection, and declares its events and those of its lookups.
+    pub fn projection<P: Projection>(mut self) -> Self {
         let register: Register = Box::new(|app, starts| {
             Box::pin(async {
                 let (registration, projector) =
-                    register_projection::<P>(&app.log, &app.throttle, starts).await?;
+                    register_projection::<P>(&app.log, &app.projection_context, starts).await?;
                 app.projections.push(projector);
                 app.add(registration)
             })
         });
-        self.follower::<P::Event>(FollowerKind::Projection, P::NAME.into(), register)
+        self.declarations.projections.push(TypeId::of::<P>());
+        self.follower(FollowerKind::Projection, P::NAME.into(), events_of::<P>(), register)
+    }
+
+    /// Keeps an index of a projection that the builder has too. A new one is built from the stored
+    /// rows, without folding the log again.
+    pub fn index<I: Index>(mut self) -> Self {
+        self.declarations.indexes.push(IndexDeclaration::of::<I>());
+        self
     }
 
     /// Runs a handler, and declares its events. Its cursor is stored under `name`.
     pub fn handler<H: Handler>(self, name: impl Into<String>, handler: H) -> Self {
-        let name = name.into();
+        self.handler_with(name.into(), handler, None)
+    }
+
+    /// As [`handler`](Self::handler), for one that code, the command and the console may reset.
+    pub fn resettable_handler<H: Resettable>(self, name: impl Into<String>, handler: H) -> Self {
+        self.handler_with(name.into(), handler, Some(|handler| handler.reset()))
+    }
+
+    fn handler_with<H: Handler>(self, name: String, handler: H, reset: Option<ResetFn<H>>) -> Self {
         let own_name = name.clone();
-        let register: Register = Box::new(|app, starts| {
+        let register: Register = Box::new(move |app, starts| {
             Box::pin(async move {
                 let hub = &app.group_context.hub;
-                let registration = register_handler(hub, &own_name, starts, handler).await?;
-                app.add(registration)
+                let registered = register_handler(hub, &own_name, starts, handler, reset).await?;
+                app.add_handler(registered)
             })
         });
-        self.follower::<H::Event>(FollowerKind::Handler, name, register)
+        self.follower(FollowerKind::Handler, name, vec![EventSet::of::<H::Event>()], register)
+    }
+
+    /// Copies all events, and the mirror's projections, into PostgreSQL tables.
+    #[cfg(feature = "postgres")]
+    pub fn mirror(mut self, mut mirror: crate::Mirror) -> Self {
+        let name = mirror.schema.clone();
+        self.declarations.indexes.append(&mut mirror.indexes);
+        self.declarations.starts.push((
+            Some(FollowerKind::Handler),
+            name.clone(),
+            Start::Beginning,
+        ));
+        let register: Register = Box::new(|app, starts| {
+            Box::pin(async {
+                let hub = &app.group_context.hub;
+                let registered = mirror.register(hub, &app.projections, starts).await?;
+                app.add_handler(registered)
+            })
+        });
+        self.follower(FollowerKind::Handler, name, Vec::new(), register)
     }
 
     /// Keeps a persistent group, and declares its events. Join it with [`App::consumer`].
@@ -118,13 +157,19 @@ impl Builder {
         }
         let register: Register =
             Box::new(|app, starts| Box::pin(app.add_group(group, starts, consume)));
-        self.follower::<E>(FollowerKind::Group, name, register)
+        self.follower(FollowerKind::Group, name, vec![EventSet::of::<E>()], register)
     }
 
-    fn follower<E: Event>(mut self, kind: FollowerKind, name: String, register: Register) -> Self {
-        let events = EventSet::of::<E>();
+    fn follower(
+        mut self,
+        kind: FollowerKind,
+        name: String,
+        events: Vec<EventSet>,
+        register: Register,
+    ) -> Self {
+        events.iter().for_each(|set| self.schema.merge(Schema::reading(set.clone())));
         self.declarations.followers.push(Declaration { kind, name, events, register });
-        self.schema(Schema::reading(EventSet::of::<E>()))
+        self
     }
 
     /// Says where the follower of this name starts, if the store has no cursor for it.
@@ -223,12 +268,14 @@ impl Builder {
         }
         let (decisions, consistency) = DecisionHandle::new(log.clone(), self.settings)?;
         let (hub, hub_spec) = Hub::start(log.clone());
+        let indexes = std::mem::take(&mut self.declarations.indexes);
         let mut followers = Followers {
             log: log.clone(),
             decisions: decisions.clone(),
             group_context: GroupContext::new(hub.clone(), clock.clone()),
-            throttle: Arc::default(),
+            projection_context: ProjectionContext::new(&log, indexes).await?,
             projections: Vec::new(),
+            handlers: Vec::new(),
             groups: Vec::new(),
             registrations: Vec::new(),
         };
@@ -236,7 +283,7 @@ impl Builder {
         // A node without a heartbeat would be dropped from each roster as soon as it had joined.
         log.node.send_heartbeat().await?;
         let (registered, follower_specs) = followers.join(self.is_paused).await?;
-        let Followers { projections, groups, .. } = followers;
+        let Followers { projections, handlers, groups, .. } = followers;
         let monitor = Monitor {
             log: log.clone(),
             projections,
@@ -256,7 +303,8 @@ impl Builder {
             .chain([ChildSpec::worker("the monitor", move || sampler.clone())])
             .collect();
         let supervisor = Supervisor::start(specs).await?;
-        let running = Arc::new(Running { log, clock, decisions, hub, monitor, groups, supervisor });
+        let running =
+            Arc::new(Running { log, clock, decisions, hub, monitor, handlers, groups, supervisor });
         running.close_with_runtime();
         Ok(App(running))
     }

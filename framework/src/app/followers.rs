@@ -1,6 +1,6 @@
 //! The followers of an app, while it is being opened.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -12,10 +12,11 @@ use crate::error::{Error, Result};
 use crate::event::{Event, EventSet};
 use crate::follow::{FollowerId, FollowerKind, Registration, Start, Starts, unregistered};
 use crate::log::Log;
-use crate::projection::{Projector, Throttle, upgrade_projections};
+use crate::projection::{IndexDeclaration, ProjectionContext, Projector, upgrade_projections};
 use crate::store::{Space, Store};
 use crate::subscription::{
-    Group, GroupContext, GroupControl, RegisteredGroup, upgrade_groups, upgrade_handlers,
+    Group, GroupContext, GroupControl, HandlerControl, RegisteredGroup, upgrade_groups,
+    upgrade_handlers,
 };
 
 /// A follower as the builder was given it.
@@ -23,7 +24,7 @@ pub(crate) struct Declaration {
     pub kind: FollowerKind,
     pub name: String,
     #[cfg_attr(not(feature = "testing"), expect(dead_code))]
-    pub events: EventSet,
+    pub events: Vec<EventSet>,
     pub(super) register: Register,
 }
 
@@ -37,6 +38,9 @@ pub(crate) struct Declarations {
     pub followers: Vec<Declaration>,
     /// By name, and for one kind or for any.
     pub(super) starts: Vec<(Option<FollowerKind>, String, Start)>,
+    /// The Rust types of the projections among the followers.
+    pub(super) projections: Vec<TypeId>,
+    pub(super) indexes: Vec<IndexDeclaration>,
 }
 
 impl Declarations {
@@ -55,6 +59,7 @@ impl Declarations {
 
     /// Refuses names that contradict each other.
     pub fn check(&self) -> Result<()> {
+        self.indexes.iter().try_for_each(|index| index.check(&self.projections))?;
         let names = self.followers.iter().flat_map(|follower| {
             let starts = self.starts_of(follower);
             let former = starts.former_names().unique().map(str::to_owned).collect_vec();
@@ -83,15 +88,18 @@ pub(super) struct Followers {
     pub log: Arc<Log>,
     pub decisions: DecisionHandle,
     pub group_context: GroupContext,
-    pub throttle: Arc<Throttle>,
+    pub projection_context: Arc<ProjectionContext>,
     pub projections: Vec<Projector>,
+    pub handlers: Vec<HandlerControl>,
     pub groups: Vec<GroupAccess>,
     pub registrations: Vec<Registration>,
 }
 
 impl Followers {
     /// Checks each follower against the store, and reports the program's mistakes all together.
-    pub async fn register(&mut self, declarations: Declarations) -> Result<()> {
+    pub async fn register(&mut self, mut declarations: Declarations) -> Result<()> {
+        // A mirror needs its projections.
+        declarations.followers.sort_by_key(|it| it.kind != FollowerKind::Projection);
         let starts =
             declarations.followers.iter().map(|it| declarations.starts_of(it)).collect_vec();
         let mut problems = Vec::new();
@@ -124,6 +132,14 @@ impl Followers {
         }
         self.registrations.push(registration);
         Ok(())
+    }
+
+    pub fn add_handler(
+        &mut self,
+        (registration, control): (Registration, HandlerControl),
+    ) -> Result<()> {
+        self.handlers.push(control);
+        self.add(registration)
     }
 
     /// Adds a group. For a reaction or a timer, `consume` returns the actor that is its only consumer.

@@ -15,8 +15,8 @@ mod read;
 mod retract;
 mod status;
 mod view;
+mod views;
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -33,7 +33,8 @@ pub(crate) use self::monitor::{SAMPLE_PERIOD, SAMPLES};
 pub use self::read::Read;
 pub use self::retract::Retract;
 pub use self::status::{BackfillStatus, Status};
-pub use self::view::{View, Views};
+pub use self::view::View;
+pub use self::views::{Page, Views};
 use crate::actor::Supervisor;
 use crate::clock::Clock;
 use crate::decision::{Append, Decider, DecisionHandle, Evolve};
@@ -41,9 +42,9 @@ use crate::error::{Error, Result};
 use crate::event::{Appendable, Event};
 use crate::follow::Hub;
 use crate::log::Log;
-use crate::projection::{Projection, Projector, ViewReader};
+use crate::projection::{Index, Projection, Projector, ViewReader};
 use crate::raw::{self, Condition, EventId, Known, Position};
-use crate::subscription::{Consumer, GroupControl, Subscription};
+use crate::subscription::{Consumer, GroupControl, HandlerControl, Subscription};
 
 /// An open store, with the actors that serve it. Clones are cheap, and share everything.
 ///
@@ -59,6 +60,7 @@ struct Running {
     decisions: DecisionHandle,
     hub: Arc<Hub>,
     monitor: Monitor,
+    handlers: Vec<HandlerControl>,
     groups: Vec<GroupAccess>,
     supervisor: Supervisor,
 }
@@ -107,9 +109,14 @@ impl App {
         View::new(self, key)
     }
 
-    /// Lists the states of a projection, in key order.
+    /// Lists the rows of a projection, in key order.
     pub fn views<P: Projection>(&self) -> Views<P> {
-        Views::new(self)
+        Views::of_rows(self)
+    }
+
+    /// Lists the rows of a projection, in the order of one of its indexes.
+    pub fn index<I: Index>(&self) -> Views<I::Of, I::Key> {
+        Views::of_index::<I>(self)
     }
 
     /// Follows the events that match a query, upcast, from the start of the log.
@@ -140,6 +147,12 @@ impl App {
         projector.cloned().ok_or_else(|| unregistered("projection", name))
     }
 
+    /// The controls of a handler or a mirror: status, waiting for it, and reset.
+    pub fn handler(&self, name: &str) -> Result<HandlerControl> {
+        let handler = self.0.handlers.iter().find(|it| it.name() == name);
+        handler.cloned().ok_or_else(|| unregistered("handler", name))
+    }
+
     /// The controls of a group, a reaction or a timer: status, retries, and its parked events.
     pub fn group(&self, name: &str) -> Result<GroupControl> {
         let (control, _) = self.group_access(name)?;
@@ -161,10 +174,7 @@ impl App {
     }
 
     fn view_reader<P: Projection>(&self) -> Result<Arc<ViewReader<P>>> {
-        let projection: Arc<dyn Any + Send + Sync> = self.projector(P::NAME).map_err(in_program)?.0;
-        projection.downcast().map_err(|_| {
-            Error::Program(format!("another type is registered as the projection `{}`", P::NAME))
-        })
+        Projector::view_reader(&self.0.monitor.projections)
     }
 
     /// The position of the last durable event.

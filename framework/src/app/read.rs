@@ -9,11 +9,13 @@ use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
+use itertools::Itertools;
 
 use super::App;
 use crate::actor::Offloader;
 use crate::error::{Error, Result};
 use crate::event::{Event, Selection, Types};
+use crate::log::{JsonConverter, JsonEvent};
 use crate::raw::{self, Position, Query, Recorded, Span, Stored};
 use crate::store::Reader;
 
@@ -49,6 +51,30 @@ impl Read {
             bounds: self.bounds,
             started: None,
         }
+    }
+
+    /// The events in their current types as JSON Lines: one line for each, with its line break.
+    pub fn json_lines(self) -> BoxStream<'static, Result<String>> {
+        /// How many events are converted together.
+        const CHUNK_EVENTS: usize = 1024;
+        let line =
+            |event: JsonEvent| Ok(serde_json::to_string(&event).expect("it is plain data") + "\n");
+        let converter = JsonConverter::new(self.app.0.log.clone());
+        let chunks = self.ready_chunks(CHUNK_EVENTS);
+        let lines = stream::try_unfold(
+            (chunks, converter),
+            move |(mut chunks, mut converter)| async move {
+                let Some(chunk) = chunks.next().await else { return Result::<_>::Ok(None) };
+                // An error is the last item of a read.
+                let (events, failure): (_, Vec<_>) = chunk.into_iter().partition_result();
+                let lines = converter.convert(events, line).await?.into_iter().map(Ok);
+                Ok(Some((
+                    stream::iter(lines.chain(failure.into_iter().map(Err))),
+                    (chunks, converter),
+                )))
+            },
+        );
+        lines.try_flatten().boxed()
     }
 }
 

@@ -12,7 +12,7 @@ use bailiwick::ops::{self, Filter, FollowerKind, GroupStatus, Inspector};
 use bailiwick::raw::Tag;
 use bailiwick::{BoxError, Error, Position, Timestamp};
 use clap::{Args, CommandFactory, Parser};
-use futures_util::TryStreamExt;
+use futures_util::{FutureExt, TryStreamExt};
 use indicatif::{ProgressBar, ProgressStyle};
 
 /// How often the progress bar is redrawn: often enough to look alive while no progress is reported.
@@ -30,6 +30,9 @@ enum Invocation {
         shown: ShowArguments,
         #[command(flatten)]
         filter: ReadArguments,
+        /// Go on with new events as they are appended; for a store in PostgreSQL
+        #[arg(long, conflicts_with_all = ["backwards", "to", "before"])]
+        follow: bool,
     },
     /// Show the stored event types and their shapes
     Schema(ShowArguments),
@@ -43,6 +46,13 @@ enum Invocation {
         kind: FollowerKind,
         /// Its name, as `status` shows it
         name: String,
+    },
+    /// Have a resettable handler or a mirror clear what it has built, and start from the beginning
+    Reset {
+        #[command(flatten)]
+        at: StoreArgument,
+        /// Its name, as `status` shows it
+        handler: String,
     },
     /// Check a store or a backup from end to end; fail on any damage
     Verify {
@@ -191,7 +201,17 @@ async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> 
                 None => writeln!(out)?,
             }
         }
-        Invocation::Read { shown, filter } => read(shown, filter.into(), out).await?,
+        Invocation::Reset { at, handler } => {
+            at.open().await?.reset(&handler).await?;
+            writeln!(
+                out,
+                "the handler `{}` will be reset by the app that runs it",
+                show::plain(&handler)
+            )?;
+        }
+        Invocation::Read { shown, filter, follow } => {
+            read(shown, filter.into(), follow, out).await?
+        }
         Invocation::Verify { store_or_backup: path } => {
             let is_backup = path.metadata().is_ok_and(|found| !found.is_dir());
             let head = if is_backup {
@@ -242,10 +262,32 @@ async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> 
     Ok(())
 }
 
-async fn read(shown: ShowArguments, filter: Filter, out: &mut impl Write) -> Result<(), BoxError> {
-    let mut events = shown.at.open().await?.events(filter);
+async fn read(
+    shown: ShowArguments,
+    filter: Filter,
+    follows: bool,
+    out: &mut impl Write,
+) -> Result<(), BoxError> {
+    if follows && shown.at.store.is_dir() {
+        let problem = "a directory cannot be followed, since no app could open it meanwhile; \
+                       follow it in the app's console";
+        return Err(problem.into());
+    }
+    let inspector = shown.at.open().await?;
+    let mut events = if follows { inspector.follow(filter) } else { inspector.events(filter) };
     let mut table = show::EventTable::default();
-    while let Some(event) = events.try_next().await? {
+    loop {
+        let ready = if follows { events.try_next().now_or_never() } else { None };
+        if follows && ready.is_none() {
+            // The next event may be long in coming.
+            table.flush(out)?;
+            out.flush()?;
+        }
+        let next = match ready {
+            Some(next) => next,
+            None => events.try_next().await,
+        };
+        let Some(event) = next? else { break };
         if shown.json {
             writeln!(out, "{event}")?;
         } else {

@@ -74,17 +74,25 @@ pub(super) async fn group(
 }
 
 #[derive(Deserialize)]
-pub(super) struct GroupForm {
+pub(super) struct NameForm {
     name: String,
 }
 
 pub(super) async fn retry_now(
     responder: Responder,
     State(app): State<App>,
-    Form(form): Form<GroupForm>,
+    Form(form): Form<NameForm>,
 ) -> Response {
     let retry = async { app.group(&form.name)?.retry_now().await };
     responder.done(retry.await, "/groups")
+}
+
+pub(super) async fn reset(
+    responder: Responder,
+    State(app): State<App>,
+    Form(form): Form<NameForm>,
+) -> Response {
+    responder.done(app.inspector().reset(&form.name).await, "/projections")
 }
 
 #[derive(Deserialize)]

@@ -34,6 +34,7 @@ pub fn router(app: &App, access: Access) -> Router {
         .route("/groups", get(status::groups).post(actions::retry_now))
         .route("/parked", get(status::parked))
         .route("/parked", post(actions::group))
+        .route("/reset", post(actions::reset))
         .route("/remove", post(actions::remove))
         .route("/backup", get(actions::backup))
         .route(

@@ -122,6 +122,7 @@ impl EventType {
 }
 
 /// The types of one Rust type that derives [`Event`].
+#[derive(Clone)]
 pub(crate) struct EventSet {
     pub rust_name: &'static str,
     pub types: Vec<EventType>,

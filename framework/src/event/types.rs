@@ -183,6 +183,17 @@ impl Types {
         found
     }
 
+    /// Whether a stored type is, or can be upcast to, one that a query names.
+    pub fn may_match(&self, name: &[u8], version: u32, query: &Query) -> bool {
+        let is_named = |name: &[u8]| query.items.iter().any(|item| item.admits(name));
+        match self.get(name, version).filter(|declared| declared.upcaster.is_some()) {
+            Some(old) => {
+                self.successors(old).iter().any(|it| is_named(it.ty.label.name.as_bytes()))
+            }
+            None => is_named(name),
+        }
+    }
+
     /// Whether an upcaster that sees `Recorded` lies on the way from this type to the current ones.
     pub fn depends_on_recorded(&self, start: &Declared) -> bool {
         let chain = self.successors(start).into_iter().chain([start]);

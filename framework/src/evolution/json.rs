@@ -4,14 +4,14 @@ use serde_json::{Value, json};
 
 use super::Catalogue;
 use crate::error::{Error, Result};
-use crate::raw::{self, Position, Record, Stored, Tag};
+use crate::raw::{self, Position, Stored, Tag};
 
 impl Catalogue {
     /// An event as it is stored, with its metadata and without upcasting.
     pub fn json(&self, stored: &Stored) -> Result<Value> {
         let position = stored.position;
         let record = stored.record()?;
-        let data = self.payload_json(&record, position)?;
+        let data = self.payload_json(&record.name(), record.version, record.payload, position)?;
         let recorded = record.recorded(position.into())?;
         let tags = record.tags().map(Tag::from_stored).collect::<Result<Vec<_>>>()?;
         Ok(json!({
@@ -28,19 +28,25 @@ impl Catalogue {
         }))
     }
 
-    fn payload_json(&self, record: &Record<'_>, position: Position) -> Result<Value> {
-        if record.version == raw::Event::UNTYPED {
+    /// The payload of an event of a stored type.
+    pub fn payload_json(
+        &self,
+        name: &str,
+        version: u32,
+        payload: &[u8],
+        position: Position,
+    ) -> Result<Value> {
+        if version == raw::Event::UNTYPED {
             // Nothing is known of a raw payload. Text is shown as text, and all else as bytes.
-            return Ok(match str::from_utf8(record.payload) {
+            return Ok(match str::from_utf8(payload) {
                 Ok(text) => text.into(),
-                Err(_) => record.payload.into(),
+                Err(_) => payload.into(),
             });
         }
         let unreadable = |problem: String| Error::Unreadable { position, problem };
-        let name = record.name();
-        let Some(entry) = self.get(&name, record.version) else {
+        let Some(entry) = self.get(name, version) else {
             return Err(unreadable(format!("`{name}` is not in the catalogue")));
         };
-        entry.shape.to_json(record.payload).map_err(|cause| unreadable(cause.to_string()))
+        entry.shape.to_json(payload).map_err(|cause| unreadable(cause.to_string()))
     }
 }

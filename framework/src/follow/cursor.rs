@@ -36,14 +36,6 @@ impl Stretch {
     pub fn records(&self) -> &[Stored] {
         &self.page[self.indices.clone()]
     }
-
-    pub fn leave_out(&mut self, positions: &[Position]) {
-        let is_kept = |stored: &&Stored| !positions.contains(&stored.position);
-        if !positions.is_empty() {
-            self.page = Arc::new(self.records().iter().filter(is_kept).cloned().collect());
-            self.indices = 0..self.page.len();
-        }
-    }
 }
 
 impl Cursor {

@@ -111,7 +111,7 @@ impl<W: Work> Follower<W> {
     pub async fn lacks_start(&self, starts: &Starts, query: &Query) -> Result<bool> {
         let has_start = starts.has(Start::Beginning) || starts.has(Start::Now);
         let needs_start = self.start.is_some() && !has_start;
-        Ok(needs_start && has_match(&self.log, query, self.head_at_open).await?)
+        Ok(needs_start && has_match(&self.log, query, Span::up_to(self.head_at_open)).await?)
     }
 
     pub fn node(&self) -> NodeId {
@@ -220,8 +220,9 @@ async fn find_id(
     Ok((found, unused_names))
 }
 
-async fn has_match(log: &Log, query: &Query, head: Position) -> Result<bool> {
-    let mut reader = log.reader(query, Span::up_to(head)).expecting(1);
+/// Whether any event in a durable span matches a query.
+pub(crate) async fn has_match(log: &Log, query: &Query, span: Span) -> Result<bool> {
+    let mut reader = log.reader(query, span).expecting(1);
     let mut offloader = Offloader::on_probation();
     while let Some(page) = reader.next().await? {
         let types = log.types.clone();

@@ -19,8 +19,8 @@ mod release;
 mod retirement;
 mod roster;
 
-pub(crate) use self::cursor::{Cursor, Stretch};
-pub(crate) use self::follower::{Follower, FollowerState, Work};
+pub(crate) use self::cursor::Cursor;
+pub(crate) use self::follower::{Follower, FollowerState, Work, has_match};
 pub(crate) use self::hub::{Hub, Listener};
 pub(crate) use self::naming::{FollowerId, Starts};
 pub use self::naming::{FollowerKind, Start};

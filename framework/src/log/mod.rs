@@ -5,6 +5,7 @@
 //! as of that head. So nobody reads past an event that a newer release on another node has written,
 //! and that this one would misread.
 
+mod current_json;
 mod plan;
 mod routes;
 mod trace_links;
@@ -18,6 +19,7 @@ use smallvec::smallvec;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::current_json::{JsonConverter, JsonEvent};
 pub(crate) use self::routes::{Route, Routes, UNTAGGED};
 pub(crate) use self::trace_links::CauseSpans;
 use self::trace_links::TraceLinks;

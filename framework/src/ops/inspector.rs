@@ -15,6 +15,7 @@ use crate::follow::{self, FollowerKind};
 use crate::log::Log;
 use crate::raw::{self, Position};
 use crate::store::{self, FORMAT, Opening};
+use crate::subscription::ask_for_reset;
 
 /// Reads, checks and copies a store from its catalogue alone. It appends nothing.
 #[derive(Clone)]
@@ -112,6 +113,12 @@ impl Inspector {
     /// Projections, handlers and groups, as last stored.
     pub async fn status(&self) -> Result<Status> {
         Status::stored(&*self.log.store).await
+    }
+
+    /// Asks for a handler's [reset](super::HandlerControl::reset). An app that runs it does that within
+    /// a second, or when it is next opened.
+    pub async fn reset(&self, handler: &str) -> Result<()> {
+        ask_for_reset(&*self.log.store, handler).await
     }
 
     /// Deletes a retired follower for good: its states, or its cursor, jobs, parked events and timers.

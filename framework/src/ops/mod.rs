@@ -1,7 +1,7 @@
 //! What an operator sees of a store, and can do to it.
 //!
-//! A running app offers [`App::status`](crate::App::status), [`App::projector`](crate::App::projector)
-//! and [`App::group`](crate::App::group). An [`Inspector`] needs no app and no Rust types.
+//! A running app offers [`App::status`](crate::App::status), [`App::projector`](crate::App::projector),
+//! [`App::handler`](crate::App::handler) and [`App::group`](crate::App::group). An [`Inspector`] needs no app and no Rust types.
 
 pub(crate) mod backup;
 mod inspector;
@@ -15,4 +15,6 @@ pub use crate::app::{BackfillStatus, Status};
 pub use crate::follow::FollowerKind;
 pub use crate::projection::{ProjectionStatus, Projector, Skipped};
 pub use crate::store::{Repair, repair};
-pub use crate::subscription::{GroupControl, GroupStatus, HandlerStatus, Parked, Retry};
+pub use crate::subscription::{
+    GroupControl, GroupStatus, HandlerControl, HandlerStatus, Parked, Retry,
+};

@@ -1,5 +1,8 @@
 //! Finding stored events, and showing them as JSON.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -9,7 +12,11 @@ use crate::error::{Error, Result};
 use crate::evolution::Catalogue;
 use crate::log::Log;
 use crate::raw::{Known, Position, Query, Span, Stored, Tag};
+use crate::real_time::timeout;
 use crate::store::Reader;
+
+/// How often one who follows an idle store looks whether it is still there.
+const CLOSED_POLL: Duration = Duration::from_secs(1);
 
 /// Which stored events to show. All that is given must hold; the default is every event.
 #[derive(Debug, Clone, Default)]
@@ -91,10 +98,12 @@ struct Search {
     remaining: usize,
     catalogue: Catalogue,
     reader: Reader,
+    /// Where the reader ends.
+    until: Position,
 }
 
 impl Search {
-    async fn start(log: &Log, filter: Filter) -> Result<Self> {
+    async fn start(log: &Log, filter: &Filter) -> Result<Self> {
         let query = filter.query();
         query.check()?;
         let span = filter.span(log).await?;
@@ -107,7 +116,14 @@ impl Search {
         };
         let remaining = filter.limit.unwrap_or(usize::MAX);
         let reader = reader.backwards(filter.backwards).expecting(remaining);
-        Ok(Self { query, correlation_id: filter.correlation_id, remaining, catalogue, reader })
+        Ok(Self {
+            query,
+            correlation_id: filter.correlation_id.clone(),
+            remaining,
+            catalogue,
+            reader,
+            until: span.until,
+        })
     }
 
     /// A candidate as JSON, or `None` if it does not pass the filter.
@@ -125,7 +141,7 @@ impl Search {
     }
 
     /// The events of the next page. One that cannot be shown is an error in its place.
-    async fn next(mut self) -> Result<Option<(Vec<Result<Value>>, Self)>> {
+    async fn next(&mut self) -> Result<Option<Vec<Result<Value>>>> {
         if self.remaining == 0 {
             return Ok(None);
         }
@@ -133,17 +149,48 @@ impl Search {
         let matching = page.iter().filter_map(|stored| self.show(stored).transpose());
         let shown: Vec<_> = matching.take(self.remaining).collect();
         self.remaining -= shown.len();
-        Ok(Some((shown, self)))
+        Ok(Some(shown))
     }
 }
 
 impl Inspector {
     /// The events that pass a filter, each as [`App::json`](crate::App::json) shows it.
     pub fn events(&self, filter: Filter) -> BoxStream<'static, Result<Value>> {
+        self.search(filter, false)
+    }
+
+    /// As [`events`](Self::events), and then those that are appended later, until the filter's limit.
+    /// The filter can have no other end, and cannot go backwards.
+    pub fn follow(&self, filter: Filter) -> BoxStream<'static, Result<Value>> {
+        if filter.backwards || filter.to.is_some() || filter.before.is_some() {
+            let message = "events cannot be followed backwards, or up to a position or a time";
+            return stream::iter([Err(Error::Invalid(message.into()))]).boxed();
+        }
+        self.search(filter, true)
+    }
+
+    fn search(&self, filter: Filter, follows: bool) -> BoxStream<'static, Result<Value>> {
+        let next_page = move |(log, filter, mut search): (Arc<Log>, Filter, Search)| async move {
+            loop {
+                if let Some(page) = search.next().await? {
+                    return Ok(Some((page, (log, filter, search))));
+                }
+                if !follows || search.remaining == 0 {
+                    return Result::<_>::Ok(None);
+                }
+                // A store that has closed moves no head, and says so only when it is asked.
+                while timeout(CLOSED_POLL, log.beyond(search.until)).await.is_err() {
+                    log.head().await?;
+                }
+                let from = filter.from.max(Some(search.until.next()));
+                let rest = Filter { from, limit: Some(search.remaining), ..filter.clone() };
+                search = Search::start(&log, &rest).await?;
+            }
+        };
         let log = self.log.clone();
         let pages = stream::once(async move {
-            let search = Search::start(&log, filter).await?;
-            Result::<_>::Ok(stream::try_unfold(search, Search::next))
+            let search = Search::start(&log, &filter).await?;
+            Result::<_>::Ok(stream::try_unfold((log, filter, search), next_page))
         });
         pages.try_flatten().map_ok(stream::iter).try_flatten().boxed()
     }

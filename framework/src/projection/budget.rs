@@ -25,6 +25,34 @@ const MAX_WRITE_AMPLIFICATION: usize = 8;
 /// A save that rewrites no more than this is always worth it.
 const SMALL_SAVE_BYTES: usize = 1 << 20;
 
+/// A save should have no more writes than this, however many index entries its rows have.
+const SAVE_WRITES: usize = 256 << 10;
+
+/// How a fold should go on.
+#[derive(Clone, Copy)]
+pub(super) struct Appetite {
+    /// How many records to fold next.
+    pub stretch_records: usize,
+    /// Whether the states must be stored now, to keep within the memory budget.
+    pub is_full: bool,
+    /// Whether a save would write no more than is in proportion to the events that it covers.
+    pub is_worth_saving: bool,
+}
+
+impl Appetite {
+    pub const FIRST: Self =
+        Self { stretch_records: FIRST_STRETCH_RECORDS, is_full: false, is_worth_saving: true };
+
+    /// What suits two tables.
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            stretch_records: self.stretch_records.min(other.stretch_records),
+            is_full: self.is_full || other.is_full,
+            is_worth_saving: self.is_worth_saving && other.is_worth_saving,
+        }
+    }
+}
+
 /// What folding has cost.
 #[derive(Default)]
 pub(super) struct FoldCost {
@@ -42,6 +70,8 @@ pub(super) struct FoldBudget {
     unsaved: FoldCost,
     /// `None` until a save has measured it.
     growth_per_record: Option<usize>,
+    /// How many writes the last save has had for each row.
+    writes_per_row: usize,
 }
 
 impl FoldBudget {
@@ -51,6 +81,7 @@ impl FoldBudget {
             weight: 0,
             unsaved: FoldCost::default(),
             growth_per_record: None,
+            writes_per_row: 1,
         }
     }
 
@@ -68,11 +99,16 @@ impl FoldBudget {
             stretch.loaded_bytes / stretch.records + self.growth_per_record.unwrap_or(0);
         let in_memory = STRETCH_BYTES / bytes_per_record.max(1);
         let grown = self.stretch_records * STRETCH_GROWTH;
-        self.stretch_records = grown.min(in_time).min(in_memory).clamp(1, Scan::PAGE_RECORDS);
+        let in_one_save = SAVE_WRITES / self.writes_per_row;
+        let least = grown.min(in_time).min(in_memory).min(in_one_save);
+        self.stretch_records = least.clamp(1, Scan::PAGE_RECORDS);
     }
 
     /// Whether the states must be stored now. `least_growth` is what the rows have counted.
-    pub fn is_full(&self, least_growth: usize) -> bool {
+    pub fn is_full(&self, least_growth: usize, dirty_rows: usize) -> bool {
+        if dirty_rows * self.writes_per_row > SAVE_WRITES {
+            return true;
+        }
         let Some(per_record) = self.growth_per_record else { return self.unsaved.records > 0 };
         let growth = least_growth.max(per_record.saturating_mul(self.unsaved.records));
         // In proportion to what is there, or a huge state would be written again and again.
@@ -82,6 +118,12 @@ impl FoldBudget {
     /// Whether enough has been folded to justify writing this many stored bytes again.
     pub fn is_worth_rewriting(&self, bytes: usize) -> bool {
         bytes <= SMALL_SAVE_BYTES.max(MAX_WRITE_AMPLIFICATION * self.unsaved.record_bytes)
+    }
+
+    pub fn count_writes(&mut self, rows: usize, writes: usize) {
+        if rows > 0 {
+            self.writes_per_row = writes.div_ceil(rows).max(1);
+        }
     }
 
     /// Counts a save, which has found the states larger by `growth`. The `overhead` of new rows needs

@@ -1,14 +1,15 @@
 //! What an operator sees of a projection, and can do to it. It works from any node.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::RegisteredProjection;
 use super::manifest::{Failure, Lineage, Manifest, Purpose, Trust};
 use super::snapshot::Snapshot;
+use super::{Projection, RegisteredProjection, ViewReader};
 use crate::error::{Error, Result};
 use crate::follow::{Follower, FollowerState, Release};
 use crate::raw::Position;
@@ -52,6 +53,12 @@ pub struct Skipped {
     pub cause: String,
 }
 
+impl From<Failure> for Skipped {
+    fn from(Failure { position, cause, .. }: Failure) -> Self {
+        Self { position, cause }
+    }
+}
+
 impl ProjectionStatus {
     /// `in_memory` is how far this node has folded, if it does.
     fn new(
@@ -76,14 +83,14 @@ impl ProjectionStatus {
             is_unverified: lineage.trust == Trust::Unverified,
             failed_at: None,
             error: None,
-            skipped: lineage.skipped,
+            skipped: lineage.skipped.into_iter().map(Skipped::from).collect(),
             is_retired: roster.is_retired,
         };
         if roster.is_retired {
             return status;
         }
         status.rebuilding = next.or(is_pending.then_some(Position::ZERO));
-        if let Some(Failure { position, cause }) = lineage.failure {
+        if let Some(Failure { position, cause, .. }) = lineage.failure {
             status.failed_at = Some(position);
             status.error = Some(cause);
         } else if let Trust::NotDeterministic(finding) = lineage.trust {
@@ -119,6 +126,20 @@ impl Projector {
 
     pub(crate) fn name(&self) -> &str {
         &self.follower().name
+    }
+
+    /// The reader of the one among these that has the type `P`.
+    pub(crate) fn view_reader<P: Projection>(among: &[Self]) -> Result<Arc<ViewReader<P>>> {
+        let name = P::NAME;
+        let Some(projector) = among.iter().find(|it| it.name() == name) else {
+            return Err(Error::Program(format!(
+                "there is no projection `{name}`; give it to the builder with `.projection(…)`"
+            )));
+        };
+        let projection: Arc<dyn Any + Send + Sync> = projector.0.clone();
+        projection.downcast().map_err(|_| {
+            Error::Program(format!("another type is registered as the projection `{name}`"))
+        })
     }
 
     /// What the store calls it. That differs while a release with another name for it runs too.
@@ -163,21 +184,21 @@ impl Projector {
     /// in its status, and holds until its definition changes.
     pub async fn skip(&self, position: Position) -> Result<()> {
         self.update(|lineage| {
-            let Some(Failure { cause, .. }) =
-                lineage.failure.take_if(|failure| failure.position == position)
+            let Some(failure) = lineage.failure.take_if(|failure| failure.position == position)
             else {
                 let name = self.name();
                 return Err(Error::Invalid(format!(
                     "the projection `{name}` is not stopped at position {position}"
                 )));
             };
-            lineage.skipped.push(Skipped { position, cause });
+            lineage.skipped.push(failure);
             Ok(())
         })
         .await
     }
 
-    /// Folds the log again into scratch space, and compares that with the live states.
+    /// Folds the log again into scratch space, and compares that with the live states, their lookups
+    /// and their indexes.
     ///
     /// # Errors
     ///

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use super::Projection;
 use super::comparison::{Compared, Comparison};
-use super::generation::GenerationKeys;
 use super::generation_fold::{GenerationFold, Halt};
 use super::manifest::{Finding, GenerationId, Lineage, Purpose, Trust};
+use super::row_copy::{CopyState, RowCopy};
+use super::shared_scan::Pace;
 use super::view_reader::{RowSource, ViewReader};
 use crate::error::Result;
 use crate::raw::Position;
@@ -17,17 +18,23 @@ const SAVE_PAUSE: Duration = Duration::from_millis(500);
 const SHARED_SAVE_PAUSE: Duration = Duration::from_millis(5);
 /// A pause lasts at least this many times as long as the save, so storing takes a fifth of the time.
 const SAVE_PAUSE_FACTOR: u32 = 4;
+/// When a reader waits for a save, the pause is shorter by this. After a small save there is none.
+const REQUESTED_SAVE_ADVANCE: Duration = Duration::from_millis(10);
 
 pub(super) struct Folds<P: Projection> {
     /// As the projector last read it.
     pub lineage: Lineage,
     pub live: Option<GenerationFold<P>>,
     next: Option<NextFold<P>>,
+    /// Stands for the next generation until its rows have been copied.
+    copy: Option<Box<RowCopy>>,
     /// Whether a large generation serves this release's readers until the next has caught up.
     pub has_large_stand_in: bool,
     /// A generation that is to be deleted, and what is left of it.
     pub garbage: Option<(GenerationId, Range)>,
     save_at: Instant,
+    /// When it is stored if a reader waits for that.
+    requested_save_at: Instant,
 }
 
 struct NextFold<P: Projection> {
@@ -40,6 +47,8 @@ struct NextFold<P: Projection> {
 /// What a step of folding has led to.
 pub(super) enum Advance {
     GoesOn,
+    /// The copying of rows has ended, and the next generation is to be taken up.
+    Copied,
     /// The next generation has caught up or, while it was only to be compared, has failed.
     Concluded(Option<Finding>),
 }
@@ -56,9 +65,11 @@ impl<P: Projection> Folds<P> {
             lineage: Lineage::default(),
             live: None,
             next: None,
+            copy: None,
             has_large_stand_in: false,
             garbage: None,
             save_at: Instant::now(),
+            requested_save_at: Instant::now(),
         }
     }
 
@@ -76,6 +87,7 @@ impl<P: Projection> Folds<P> {
         };
         self.next = next;
         self.live = promoted.or(self.live.take().filter(|live| Some(live.id) == lineage.live));
+        self.copy.take_if(|copy| Some(copy.id) != lineage.next_id());
         self.lineage = lineage;
 
         let skipped = &self.lineage.skipped;
@@ -85,12 +97,24 @@ impl<P: Projection> Folds<P> {
                 return Ok(Some(id));
             }
         }
-        if let Some(id) = self.lineage.next_id().filter(|_| self.next.is_none()) {
+        let is_taken_up = self.next.is_some() || self.copy.is_some();
+        if let Some((id, purpose)) = self.lineage.next.filter(|_| !is_taken_up) {
+            if let Purpose::Copy(original) = purpose {
+                match RowCopy::take_up(view_reader, id, original).await? {
+                    CopyState::Running(copy) => {
+                        self.copy = Some(copy);
+                        return Ok(None);
+                    }
+                    CopyState::Lost => return Ok(Some(id)),
+                    CopyState::Done => {}
+                }
+            }
             let Some(fold) = GenerationFold::take_up(view_reader, id, skipped).await? else {
                 return Ok(Some(id));
             };
             let history_end = view_reader.log().seen().await?;
-            self.next = Some(NextFold { fold, history_end, comparison: Comparison::new() });
+            let comparison = Comparison::new(&view_reader.definition);
+            self.next = Some(NextFold { fold, history_end, comparison });
         }
         Ok(None)
     }
@@ -102,11 +126,7 @@ impl<P: Projection> Folds<P> {
 
     pub fn source(&self) -> RowSource<P> {
         match &self.live {
-            Some(live) => RowSource::Memory {
-                folded: live.folded.clone(),
-                position: live.position(),
-                awaits_check: self.awaits_check(),
-            },
+            Some(live) => RowSource::Memory(live.source(self.awaits_check())),
             None => RowSource::Store,
         }
     }
@@ -120,23 +140,40 @@ impl<P: Projection> Folds<P> {
 
     /// When the next generation is to be worked on, if there is one.
     pub fn next_due(&self, view_reader: &ViewReader<P>) -> Option<Instant> {
-        let pause = view_reader.throttle.paused_until().filter(|_| self.is_throttled());
-        self.next.as_ref().map(|_| pause.unwrap_or_else(Instant::now))
+        let pause = view_reader.context.throttle.paused_until().filter(|_| self.is_throttled());
+        (self.next.is_some() || self.copy.is_some()).then(|| pause.unwrap_or_else(Instant::now))
     }
 
     /// When the live generation is to be stored. Where no other node reads the stored states, a save
     /// only spares folding the events again after a crash, and can wait until it is worth it.
     pub fn save_due(&self, view_reader: &ViewReader<P>) -> Option<Instant> {
         let live = self.live.as_ref().filter(|live| live.is_unsaved())?;
-        (live.is_worth_saving || view_reader.log().store.is_shared()).then_some(self.save_at)
+        if live.rows_stored < view_reader.save_requests.wanted() {
+            return Some(self.requested_save_at);
+        }
+        (live.appetite.is_worth_saving || view_reader.log().store.is_shared())
+            .then_some(self.save_at)
     }
 
     /// Folds a stretch of each generation, and stores what is due.
     pub async fn advance(&mut self, view_reader: &ViewReader<P>) -> Result<Advance, Halted> {
         let goal = self.advance_live(view_reader).await.map_err(Halted::Live)?;
+        if let Some(copy) = &mut self.copy {
+            return match copy.advance(view_reader).await {
+                Ok(false) => Ok(Advance::GoesOn),
+                Ok(true) => {
+                    self.copy = None;
+                    Ok(Advance::Copied)
+                }
+                Err(Halt::Failed(failure)) => {
+                    Ok(Advance::Concluded(Some(Finding::Failed(failure))))
+                }
+                Err(halt) => Err(Halted::Next(halt)),
+            };
+        }
         let Some(next) = &self.next else { return Ok(Advance::GoesOn) };
         let is_in_history = next.fold.position() < next.history_end;
-        let throttle = self.is_throttled().then_some(&*view_reader.throttle);
+        let throttle = self.is_throttled().then_some(&view_reader.context.throttle);
         let is_paused = throttle.is_some_and(|throttle| throttle.paused_until().is_some());
         if is_paused && is_in_history {
             return Ok(Advance::GoesOn);
@@ -161,21 +198,26 @@ impl<P: Projection> Folds<P> {
         let log = view_reader.log();
         let head = log.seen().await?;
         let Some(live) = &mut self.live else { return Ok(head) };
-        live.advance(log, &view_reader.query, head).await?;
+        live.advance(log, head, Pace::Live).await?;
         let position = live.position();
         view_reader.publish_if_new(self.source());
 
         let is_due = self.save_due(view_reader).is_some_and(|due| due <= Instant::now());
-        if let Some(live) = self.live.as_mut().filter(|live| is_due || live.is_full) {
+        if let Some(live) = self.live.as_mut().filter(|live| is_due || live.appetite.is_full) {
             let took = live.save(log).await?;
             let pause = if log.store.is_shared() { SHARED_SAVE_PAUSE } else { SAVE_PAUSE };
-            self.save_at = Instant::now() + pause.max(SAVE_PAUSE_FACTOR * took);
+            let least_pause = SAVE_PAUSE_FACTOR * took;
+            self.save_at = Instant::now() + pause.max(least_pause);
+            self.requested_save_at =
+                Instant::now() + least_pause.saturating_sub(REQUESTED_SAVE_ADVANCE);
+            view_reader.publish_if_new(self.source());
         }
         Ok(position)
     }
 
     fn is_compared(&self) -> bool {
-        self.live.is_some() && !matches!(self.lineage.next, Some((_, Purpose::Replace)))
+        let purpose = self.lineage.next.map(|(_, purpose)| purpose);
+        self.live.is_some() && matches!(purpose, Some(Purpose::Check | Purpose::Verify(_)))
     }
 
     async fn advance_next(
@@ -186,10 +228,11 @@ impl<P: Projection> Folds<P> {
     ) -> Result<Advance, Halted> {
         let log = view_reader.log();
         let is_compared = self.is_compared();
+        let pace = if self.is_throttled() { Pace::Throttled } else { Pace::Building };
         let Some(NextFold { fold, comparison, .. }) = &mut self.next else {
             return Ok(Advance::GoesOn);
         };
-        fold.advance(log, &view_reader.query, goal).await.map_err(Halted::Next)?;
+        fold.advance(log, goal, pace).await.map_err(Halted::Next)?;
         // After a restart it can be ahead of the live generation, which then has to catch up.
         let has_arrived =
             if is_compared { fold.position() == goal } else { fold.position() >= goal };
@@ -206,9 +249,8 @@ impl<P: Projection> Folds<P> {
 
         live.count_as(fold);
         live.save(log).await.map_err(Halted::Live)?;
-        let projection = &view_reader.follower.id;
-        let prefixes = [live.id, fold.id].map(|id| GenerationKeys::new(projection, id).rows());
-        let compared = comparison.next::<P>(&*log.store, prefixes).await;
+        let generations = [live.id, fold.id].map(|id| view_reader.keys(id));
+        let compared = comparison.next(&*log.store, generations).await;
         Ok(match compared.map_err(|error| Halted::Next(error.into()))? {
             Compared::Partly => Advance::GoesOn,
             Compared::Equal => Advance::Concluded(None),
@@ -224,9 +266,9 @@ impl<P: Projection> Folds<P> {
     ) -> Result<bool, Halt> {
         let next = self.next.as_mut().map(|next| &mut next.fold);
         let Some(fold) = self.live.as_mut().or(next) else { return Ok(true) };
-        fold.advance(view_reader.log(), &view_reader.query, until).await?;
+        fold.advance(view_reader.log(), until, Pace::Live).await?;
         let has_arrived = fold.position() >= until;
-        if has_arrived || fold.is_full {
+        if has_arrived || fold.appetite.is_full {
             fold.save(view_reader.log()).await?;
         }
         Ok(has_arrived)

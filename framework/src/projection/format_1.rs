@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 
+use super::definition::OWN_TABLE;
 use super::generation::{Checkpoint, GenerationKeys};
-use super::manifest::{GenerationId, Manifest};
+use super::manifest::{Failure, GenerationId, Manifest};
 use super::{Projection, Skipped, ordered, rows};
 use crate::cluster::NodeId;
 use crate::error::{Result, guarded};
@@ -30,6 +31,11 @@ struct OldGeneration {
     position: Position,
     skipped: Vec<Skipped>,
     witnesses: usize,
+}
+
+fn as_failures(skipped: Vec<Skipped>) -> Vec<Failure> {
+    let failure = |Skipped { position, cause }| Failure { position, table: OWN_TABLE, cause };
+    skipped.into_iter().map(failure).collect()
 }
 
 /// The checkpoint that a stored projection of format 1 has.
@@ -76,14 +82,16 @@ pub(crate) async fn upgrade_projections(store: &dyn Store) -> Result<()> {
         {
             let lineage = manifest.lineage(Release::declared(definition));
             lineage.live = Some(generation);
-            lineage.skipped = skipped;
-            let checkpoint = Checkpoint { writer: None, position, events: position.0, witnesses };
+            lineage.skipped = as_failures(skipped);
+            let checkpoint =
+                Checkpoint { position, events: position.0, witnesses, ..Checkpoint::default() };
             let key = GenerationKeys::new(&id, generation).checkpoint();
             writes.push((key, Some(to_bytes(&checkpoint))));
         }
         if let Some(next) = next {
             manifest.garbage.push(next.id);
-            manifest.lineage(Release::declared(next.definition)).skipped = next.skipped;
+            manifest.lineage(Release::declared(next.definition)).skipped =
+                as_failures(next.skipped);
         }
         writes.push((id.key(), Some(to_bytes(&state))));
         // If the swap fails, another node has moved it.

@@ -34,7 +34,8 @@ const ITEM: u8 = 1;
 /// Inside a string, a zero or a one is written as this byte and then its own value plus one.
 const ESCAPE: u8 = 1;
 
-/// The leading part of a key: the first fields of a tuple, or the start of a string.
+/// The leading part of a key: the first fields of a tuple, the start of a string, or for a key
+/// `(A, String)` the first field and the start of the second.
 ///
 /// The trait is sealed, because only these prefixes are sure to begin the key's stored bytes.
 ///
@@ -54,6 +55,9 @@ impl Prefix<String> for str {
     const IS_TEXT: bool = true;
 }
 impl<A: Serialize, B> Prefix<(A, B)> for A {}
+impl<A: Serialize> Prefix<(A, String)> for (A, &str) {
+    const IS_TEXT: bool = true;
+}
 impl<A: Serialize, B, C> Prefix<(A, B, C)> for A {}
 impl<A: Serialize, B: Serialize, C> Prefix<(A, B, C)> for (A, B) {}
 
@@ -63,6 +67,7 @@ mod sealed {
 
     impl SealedPrefix<String> for str {}
     impl<A, B> SealedPrefix<(A, B)> for A {}
+    impl<A> SealedPrefix<(A, String)> for (A, &str) {}
     impl<A, B, C> SealedPrefix<(A, B, C)> for A {}
     impl<A, B, C> SealedPrefix<(A, B, C)> for (A, B) {}
 }
@@ -74,8 +79,14 @@ pub(crate) fn ordered<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Resu
     // A projection with a single state has an empty key. An unallocated `Vec` has a dangling
     // pointer, and comparing even zero bytes at such an address is very slow.
     out.reserve(1);
-    write(key, out).map_err(|cause| Error::Program(format!("a key cannot be stored: {cause}")))?;
+    append_ordered(key, out)?;
     Limit::TagBytes.check(out.len())
+}
+
+/// Adds the key's bytes to `out`, however many they are.
+#[inline]
+pub(super) fn append_ordered<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Result<()> {
+    write(key, out).map_err(|cause| Error::Program(format!("a key cannot be stored: {cause}")))
 }
 
 type KeyResult<T = ()> = Result<T, Mismatch>;

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::Skipped;
+use super::definition::TableNumber;
 use crate::error::{Error, Result};
 use crate::follow::{FollowerKind, Lease, Release, Roster, Work};
 use crate::random::unique_id;
@@ -46,7 +46,8 @@ pub(super) struct Lineage {
     pub next: Option<(GenerationId, Purpose)>,
     pub trust: Trust,
     pub failure: Option<Failure>,
-    pub skipped: Vec<Skipped>,
+    /// The failures whose events an operator has had it leave out.
+    pub skipped: Vec<Failure>,
     /// Verifications are numbered: the last asked for, and the last done with what it found.
     pub wanted_verification: u64,
     pub verified: (u64, Option<Finding>),
@@ -58,6 +59,8 @@ pub(super) struct Lineage {
 pub(super) enum Purpose {
     /// It goes live.
     Replace,
+    /// It goes live. It starts from the rows of this stand-in, whose indexes are not the right ones.
+    Copy(GenerationId),
     /// It is compared with the live one, to settle the [`Trust`].
     Check,
     /// It is compared with the live one, for an operator's verification of this number.
@@ -87,6 +90,8 @@ pub(super) enum Finding {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Failure {
     pub position: Position,
+    /// The table whose fold has failed. A skip leaves the event out of that one alone.
+    pub table: TableNumber,
     pub cause: String,
 }
 
@@ -122,8 +127,13 @@ impl Lineage {
         self.next = Some((GenerationId(unique_id()), purpose));
     }
 
-    /// Begins whatever generation is needed, unless one is under way.
-    pub fn plan(&mut self) {
+    /// Begins whatever generation is needed, unless one is under way. `to_copy` is a stand-in with
+    /// other indexes.
+    pub fn plan(&mut self, to_copy: Option<GenerationId>) {
+        let goes_live = matches!(self.next, Some((_, Purpose::Replace | Purpose::Copy(_))));
+        if let Some(original) = to_copy.filter(|_| !goes_live) {
+            return self.begin(Purpose::Copy(original));
+        }
         let is_verifying = matches!(self.next, Some((_, Purpose::Verify(_))));
         let needs_check = matches!(self.trust, Trust::Unverified | Trust::Rebuilt);
         let needs_fold = needs_check || self.live.is_none();
@@ -137,12 +147,21 @@ impl Lineage {
     /// Gives up the live generation. What is built in its place needs no check.
     pub fn discard_live(&mut self) {
         self.live = None;
+        self.next.take_if(|(_, purpose)| matches!(purpose, Purpose::Copy(_)));
         self.trust = Trust::Verified;
     }
 
     /// The next generation has caught up, or has failed. `finding` says how it differs from the live one.
     pub fn conclude(&mut self, finding: Option<Finding>) {
         let Some((next, purpose)) = self.next.take() else { return };
+        if let Purpose::Copy(_) = purpose {
+            // The copy is no better known than its original, so its check is still to come.
+            self.live = Some(next);
+            if finding.is_some() {
+                self.discard_live();
+            }
+            return;
+        }
         if purpose == Purpose::Replace || self.live.is_none() {
             self.live = Some(next);
             self.trust = Trust::Verified;
@@ -188,7 +207,7 @@ impl Manifest {
     pub(super) fn lineage(&mut self, release: Release) -> &mut Lineage {
         // Another definition gets its own try at the events that this one has had to skip.
         let skips = self.siblings(release).flat_map(|(_, sibling)| sibling.skipped.clone());
-        let skipped = skips.unique_by(|skip| skip.position).collect();
+        let skipped = skips.unique_by(|skip| (skip.position, skip.table)).collect();
         let has_stand_in = self.siblings(release).any(|(_, sibling)| sibling.live.is_some());
         let trust = if has_stand_in { Trust::Unverified } else { Trust::Verified };
         self.lineages.entry(release).or_insert(Lineage { skipped, trust, ..Lineage::default() })

@@ -1,20 +1,43 @@
 //! Read models, kept by projector actors.
+//!
+//! | Files | Do |
+//! |---|---|
+//! | `definition`, `index`, `lookup`, `key` | What a projection declares |
+//! | `shared_scan`, `decoding`, `feed` | From the log to the events that a table is stepped with |
+//! | `rows`, `table`, `budget` | One projection's rows: in memory, and to and from the store |
+//! | `generation`, `generation_fold`, `row_copy`, `comparison` | One fold of the log, with all its tables |
+//! | `manifest`, `snapshot`, `stand_in`, `folds`, `projector` | Which generations there are, and the actor |
+//! | `view_reader`, `get`, `list`, `index_entry`, `page_cursor` | Reading |
 
 mod budget;
 mod comparison;
 mod control;
+mod decoding;
+mod definition;
+mod feed;
 mod folds;
 mod format_1;
 mod generation;
 mod generation_fold;
+mod get;
+mod index;
+mod index_entry;
 mod key;
+mod list;
+mod lookup;
 mod manifest;
+mod page_cursor;
 mod projector;
 mod read_lock;
 mod registration;
+mod row_copy;
 mod rows;
+#[cfg(feature = "testing")]
+mod scratch;
+mod shared_scan;
 mod snapshot;
 mod stand_in;
+mod table;
 mod throttle;
 mod timeline;
 mod view_reader;
@@ -23,16 +46,28 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::control::{ProjectionStatus, Projector, Skipped};
+pub(crate) use self::definition::events_of;
+pub use self::feed::Input;
 pub(crate) use self::format_1::{old_projection_position, upgrade_projections};
+pub(crate) use self::get::Stamp;
+pub use self::index::Index;
+#[cfg(feature = "testing")]
+pub(crate) use self::index::index_order;
+pub(crate) use self::index::{IndexDeclaration, IndexId};
 pub use self::key::Prefix;
 pub(crate) use self::key::ordered;
+pub(crate) use self::list::{List, ListBounds, ListedRow};
+pub use self::lookup::{Joined, Lookup};
 pub(crate) use self::manifest::Manifest;
-pub(crate) use self::registration::register_projection;
-pub(crate) use self::throttle::Throttle;
+pub(crate) use self::page_cursor::PageCursor;
+pub(crate) use self::registration::{ProjectionContext, register_projection};
+#[cfg(feature = "postgres")]
+pub(crate) use self::rows::OwnedRow;
+#[cfg(feature = "testing")]
+pub(crate) use self::scratch::{ScratchRow, fold_in_memory};
 pub use self::timeline::{Keyed, OrRetracted};
-pub(crate) use self::view_reader::{RegisteredProjection, Stamp, ViewReader, Wait};
+pub(crate) use self::view_reader::{RegisteredProjection, ViewReader, Wait};
 use crate::error::BoxError;
-use crate::event::Event;
 use crate::raw::{Query, Recorded};
 
 /// A read model: a left fold whose states are stored, one for each key.
@@ -72,8 +107,9 @@ pub trait Projection:
     /// position gets the old states. Without that, a projection of over 100,000 events serves them
     /// until a check in the background has found the change.
     const VERSION: u32 = 1;
-    /// The event types that it folds: one, or an enum of them.
-    type Event: Event;
+    /// The event types that it folds: one, or an enum of them. To look up the rows of another
+    /// projection with each, wrap that in [`Joined`].
+    type Event: Input;
     /// What tells its states apart; `()` for a single state. Keys sort by their fields, in order.
     type Key: Clone + Serialize + DeserializeOwned + Send + Sync + 'static;
 
@@ -93,7 +129,10 @@ pub trait Projection:
         event: &Self::Event,
         recorded: &Recorded,
     ) -> Result<(), BoxError>;
-}
 
-#[cfg(feature = "testing")]
-pub(crate) use self::rows::{Rows, describe};
+    /// Asked after each step. If it is true, the row is gone from all lists and indexes, and a later
+    /// event with its key starts from `Default` again.
+    fn is_removed_by(&self, _event: &Self::Event) -> bool {
+        false
+    }
+}

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::folds::{Advance, Folds, Halted};
 use super::generation::GenerationKeys;
 use super::generation_fold::Halt;
-use super::manifest::{Failure, Finding, Lineage, Manifest, Trust};
+use super::manifest::{Failure, Finding, Lineage, Manifest, Purpose, Trust};
 use super::snapshot::Snapshot;
 use super::view_reader::{RowSource, ViewReader};
 use super::{Projection, stand_in};
@@ -123,6 +123,7 @@ impl<P: Projection> ProjectorActor<P> {
         tokio::select! {
             () = view_reader.log().beyond(position) => {}
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            () = view_reader.save_requests.next() => {}
             () = self.document_may_have_changed() => {}
         }
     }
@@ -194,11 +195,11 @@ impl<P: Projection> ProjectorActor<P> {
         if lineage.lease.take(follower.node(), roster) {
             // A new run may have new settings, so it tries again.
             lineage.failure.take_if(|_| !had_lease);
-            let orphan = stand_in::orphan(view_reader, &snapshot).await?;
+            let needs = stand_in::needs(view_reader, &snapshot).await?;
             let FollowerState { roster, work: manifest } = &mut snapshot.document.value;
             manifest.change(|manifest| {
-                orphan.inspect(|sibling| manifest.adopt(release, *sibling));
-                manifest.lineage(release).plan();
+                needs.orphan.inspect(|sibling| manifest.adopt(release, *sibling));
+                manifest.lineage(release).plan(needs.to_copy);
                 manifest.expire(roster, Timestamp::now());
             });
         }
@@ -237,6 +238,7 @@ impl<P: Projection> ProjectorActor<P> {
                 self.collect_garbage(&mut folds).await?;
                 return Ok(ProjectorState::Following(folds));
             }
+            Ok(Advance::Copied) => return self.sync(folds).await,
             Ok(Advance::Concluded(finding)) => {
                 self.conclude(&folds.lineage, finding).await?;
                 return self.sync(folds).await;
@@ -257,9 +259,13 @@ impl<P: Projection> ProjectorActor<P> {
 
     async fn conclude(&self, lineage: &Lineage, finding: Option<Finding>) -> Result<()> {
         let projection = &self.view_reader.follower.name;
+        let was_copy = matches!(lineage.next, Some((_, Purpose::Copy(_))));
         if let Some(finding) = &finding {
             let difference = finding.clone().into_error(projection);
             match lineage.trust {
+                _ if was_copy => {
+                    tracing::warn!(projection, %difference, "the projection's rows cannot be indexed, and it is rebuilt");
+                }
                 Trust::Unverified => {
                     tracing::warn!(projection, %difference, "the projection's code has changed without a new version, and it is rebuilt");
                 }

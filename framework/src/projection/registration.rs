@@ -2,26 +2,43 @@
 
 use std::sync::Arc;
 
+use super::definition::Definition;
+use super::index::{IndexDeclaration, Indexes};
 use super::manifest::{Manifest, Trust};
+use super::page_cursor::CursorSigner;
 use super::projector::ProjectorActor;
-use super::{Projection, Projector, Throttle, ViewReader};
+use super::shared_scan::SharedScan;
+use super::throttle::Throttle;
+use super::{Projection, Projector, ViewReader};
 use crate::actor::ChildSpec;
 use crate::error::Result;
-use crate::event::{EventSet, Selection, canonical};
-use crate::follow::{Follower, FollowerState, Registration, Release, Starts};
+use crate::follow::{Follower, FollowerState, Registration, Starts};
 use crate::log::Log;
+
+/// What all projections of an app share.
+pub(crate) struct ProjectionContext {
+    pub(super) throttle: Throttle,
+    pub(super) scan: Arc<SharedScan>,
+    pub(super) signer: CursorSigner,
+    indexes: Vec<IndexDeclaration>,
+}
+
+impl ProjectionContext {
+    pub async fn new(log: &Log, indexes: Vec<IndexDeclaration>) -> Result<Arc<Self>> {
+        let signer = CursorSigner::of(&*log.store).await?;
+        Ok(Arc::new(Self { throttle: Throttle::default(), scan: Arc::default(), signer, indexes }))
+    }
+}
 
 pub(crate) async fn register_projection<P: Projection>(
     log: &Arc<Log>,
-    throttle: &Arc<Throttle>,
+    context: &Arc<ProjectionContext>,
     starts: &Starts,
 ) -> Result<(Registration, Projector)> {
-    let query = Selection::<P::Event>::typed(P::query()).checked(&log.types)?.query;
-    let events = log.fingerprint(&query, &EventSet::of::<P::Event>())?;
-    let definition = canonical::digest(&(P::VERSION, events))?;
-    let release = Release::built(definition, std::any::type_name::<P>()).await?;
+    let definition = Definition::new(&log.types, Indexes::among(&context.indexes)?)?;
+    let release = definition.release(log).await?;
     let follower = Arc::new(Follower::find(log, P::NAME, release, starts).await?);
-    let view_reader = Arc::new(ViewReader::<P>::new(follower.clone(), query, throttle.clone()));
+    let view_reader = Arc::new(ViewReader::<P>::new(follower.clone(), definition, context.clone()));
 
     // The same executable can fold differently, if it reads a setting. So small generations are
     // not taken on trust from an earlier run.

@@ -1,18 +1,22 @@
 //! A projection's states in memory, and the fold over them.
 
 use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::hint::black_box;
 
+use foldhash::HashSet;
 use foldhash::fast::RandomState;
-use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
+use indexmap::map::RawEntryApiV1;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::budget::MEMORY_BYTES;
+use super::decoding::Decoded;
+use super::index::IndexKeys;
 use super::{Projection, ordered};
 use crate::error::{Error, Result, guarded};
-use crate::event::{Types, decode};
-use crate::raw::{EventId, Position, Query, Stored};
+use crate::raw::{EventId, Position};
 
 /// What a row costs besides its state.
 const OVERHEAD: usize = 128;
@@ -25,21 +29,32 @@ const LARGE_ROWS_MEMORY_BYTES: usize = 128 << 20;
 /// This many large states stay however large they are.
 const LARGE_ROWS_KEPT: usize = 16;
 
+/// How many events' rows are prefetched together.
+pub(super) const PREFETCH_EVENTS: usize = 32;
+/// Fewer rows than this stay in the processor's cache by themselves.
+const CACHED_ROWS: usize = 1024;
+
 pub(crate) type RowKey = SmallVec<[u8; 16]>;
 
+/// In the store, a row's [`IndexKeys`] follow this.
 #[derive(Serialize, Deserialize)]
-pub(super) struct StoredRow<K, P> {
+pub(crate) struct StoredRow<K, P> {
     /// The position of the last event that it was stepped with.
     pub changed: Position,
     pub key: K,
     pub state: P,
 }
 
-pub(super) type OwnedRow<P> = StoredRow<<P as Projection>::Key, P>;
+pub(crate) type OwnedRow<P> = StoredRow<<P as Projection>::Key, P>;
 
 pub(super) fn read<P: Projection>(bytes: &[u8]) -> Result<OwnedRow<P>> {
+    Ok(split::<P>(bytes)?.0)
+}
+
+/// A stored row, and the bytes of its index keys.
+pub(super) fn split<P: Projection>(bytes: &[u8]) -> Result<(OwnedRow<P>, &[u8])> {
     guarded(|| {
-        decode(bytes).map_err(|cause| {
+        postcard::take_from_bytes(bytes).map_err(|cause| {
             Error::Damaged(format!("a state of `{}` cannot be read: {cause}", P::NAME))
         })
     })
@@ -50,24 +65,44 @@ pub(crate) fn describe(key: &impl Serialize) -> String {
     serde_json::to_string(key).unwrap_or_else(|error| error.to_string())
 }
 
-pub(crate) struct Row<P: Projection> {
+pub(super) struct Row<P: Projection> {
     pub key: P::Key,
     pub state: P,
     pub last: EventId,
+    /// False before its first step, and once it has been removed.
+    pub exists: bool,
     pub is_dirty: bool,
-    /// Its size when it was last stored.
+    /// Its size in the store, or zero if it is not there.
     pub bytes: usize,
+    /// As they are in the store.
+    pub index_keys: IndexKeys,
 }
 
 impl<P: Projection> Row<P> {
-    pub fn empty(key: P::Key) -> Self {
-        Self { key, state: P::default(), last: Position::ZERO.into(), is_dirty: false, bytes: 0 }
+    pub fn absent(key: P::Key) -> Self {
+        Self {
+            key,
+            state: P::default(),
+            last: Position::ZERO.into(),
+            exists: false,
+            is_dirty: false,
+            bytes: 0,
+            index_keys: IndexKeys::default(),
+        }
     }
 
     /// The row that the store holds as these bytes.
     pub fn read(bytes: &[u8]) -> Result<Self> {
-        let StoredRow { changed, key, state } = read::<P>(bytes)?;
-        Ok(Self { key, state, last: changed.into(), is_dirty: false, bytes: bytes.len() })
+        let (StoredRow { changed, key, state }, index_keys) = split::<P>(bytes)?;
+        Ok(Self {
+            key,
+            state,
+            last: changed.into(),
+            exists: true,
+            is_dirty: false,
+            bytes: bytes.len(),
+            index_keys: IndexKeys(index_keys.into()),
+        })
     }
 
     pub fn weight(&self) -> usize {
@@ -79,13 +114,17 @@ impl<P: Projection> Row<P> {
     }
 }
 
-pub(crate) struct Rows<P: Projection> {
+pub(super) struct Rows<P: Projection> {
     /// Dense, so that more of it stays in the processor's cache.
     pub rows: IndexMap<RowKey, Row<P>, RandomState>,
     /// Whether a key that is not here has no state anywhere.
     pub is_whole: bool,
     pub dirty: Vec<RowKey>,
-    /// An estimate of the memory that has been added since the rows were last stored.
+    /// At least as many as the dirty rows that are removed.
+    pub removals: usize,
+    /// The weight of the rows that have been made since the rows were last stored.
+    pub new_weight: usize,
+    /// An estimate of how much the states have grown since then.
     pub growth: usize,
     /// The size that the dirty rows had when they were last stored.
     pub dirty_bytes: usize,
@@ -93,7 +132,15 @@ pub(crate) struct Rows<P: Projection> {
 
 impl<P: Projection> Rows<P> {
     pub fn new(is_whole: bool) -> Self {
-        Self { rows: IndexMap::default(), is_whole, dirty: Vec::new(), growth: 0, dirty_bytes: 0 }
+        Self {
+            rows: IndexMap::default(),
+            is_whole,
+            dirty: Vec::new(),
+            removals: 0,
+            new_weight: 0,
+            growth: 0,
+            dirty_bytes: 0,
+        }
     }
 
     /// Frees memory right after a save, and returns the weight of what is left. The rows that were
@@ -131,48 +178,57 @@ impl<P: Projection> Rows<P> {
         surplus
     }
 
-    /// Adds the keys that a record concerns, and that are not here, to `missing`.
-    pub fn missing(
+    /// A key's state, if it has one. Its row must have been loaded.
+    pub fn state(&self, key: &[u8]) -> Result<Option<&P>> {
+        match self.rows.get(key) {
+            Some(row) => Ok(row.exists.then_some(&row.state)),
+            None if self.is_whole => Ok(None),
+            None => Err(keys_vary()),
+        }
+    }
+
+    /// Draws the rows that these events will need into the processor's cache. A step would wait for
+    /// two misses in turn, while the misses of one of these tight loops overlap.
+    pub fn prefetch<'a>(
         &self,
-        types: &Types,
-        query: &Query,
-        stored: &Stored,
-        missing: &mut HashMap<RowKey, P::Key>,
-    ) -> Result<()> {
-        let mut bytes = Vec::new();
-        types.decode(stored, query, |event, recorded| {
-            P::keys(&event, &recorded).into_iter().try_for_each(|key| {
-                ordered(&key, &mut bytes)?;
-                if !self.rows.contains_key(&*bytes) {
-                    missing.insert(bytes[..].into(), key);
-                }
-                Ok(())
-            })
-        })
+        events: impl Iterator<Item = &'a Decoded<P::Event>>,
+        bytes: &mut Vec<u8>,
+    ) {
+        if self.rows.len() < CACHED_ROWS {
+            return;
+        }
+        let mut hashes = SmallVec::<[u64; PREFETCH_EVENTS]>::new();
+        // A failure comes again when its event is stepped.
+        let _ = guarded(|| {
+            for key in events.flat_map(|it| P::keys(&it.event, &it.recorded)) {
+                ordered(&key, bytes)?;
+                hashes.push(self.rows.hasher().hash_one(&bytes[..]));
+            }
+            Ok(())
+        });
+        let likely_index = |hash| self.rows.raw_entry_v1().index_from_hash(hash, |_| true);
+        let indices: SmallVec<[_; PREFETCH_EVENTS]> =
+            hashes.into_iter().filter_map(likely_index).collect();
+        for (key, row) in indices.into_iter().filter_map(|index| self.rows.get_index(index)) {
+            black_box((key.len(), row.last, row.is_dirty));
+        }
     }
 
     /// After an error the rows are of no use. `bytes` is scratch space.
     #[inline]
-    pub fn step(
-        &mut self,
-        types: &Types,
-        query: &Query,
-        stored: &Stored,
-        bytes: &mut Vec<u8>,
-    ) -> Result<()> {
-        types.decode(stored, query, |event, recorded| {
-            for key in P::keys(&event, &recorded) {
+    pub fn step(&mut self, decoded: &Decoded<P::Event>, bytes: &mut Vec<u8>) -> Result<()> {
+        let Decoded { event, recorded, .. } = decoded;
+        guarded(|| {
+            for key in P::keys(event, recorded) {
                 ordered(&key, bytes)?;
                 let row = match self.rows.get_mut(&**bytes) {
                     Some(row) => row,
                     None if self.is_whole => {
-                        self.rows.entry(bytes[..].into()).or_insert(Row::empty(key))
+                        let row = self.rows.entry(bytes[..].into()).or_insert(Row::absent(key));
+                        self.new_weight += row.weight();
+                        row
                     }
-                    None => {
-                        return Err(Error::Program(
-                            "`keys` gave other keys the second time".into(),
-                        ));
-                    }
+                    None => return Err(keys_vary()),
                 };
                 // A key that is given twice is stepped once.
                 if std::mem::replace(&mut row.last, recorded.id()) == recorded.id() {
@@ -181,14 +237,24 @@ impl<P: Projection> Rows<P> {
                 if !std::mem::replace(&mut row.is_dirty, true) {
                     self.dirty.push(bytes[..].into());
                     self.dirty_bytes += row.bytes;
-                    self.growth += if row.bytes == 0 { row.weight() } else { 0 };
                 }
-                self.growth += if std::mem::needs_drop::<P>() { stored.bytes.len() } else { 0 };
+                if std::mem::needs_drop::<P>() {
+                    self.growth += decoded.record_bytes as usize;
+                }
                 row.state
-                    .step(&row.key, &event, &recorded)
+                    .step(&row.key, event, recorded)
                     .map_err(|cause| Error::Program(cause.to_string()))?;
+                row.exists = !row.state.is_removed_by(event);
+                if !row.exists {
+                    row.state = P::default();
+                    self.removals += 1;
+                }
             }
             Ok(())
         })
     }
+}
+
+fn keys_vary() -> Error {
+    Error::Program("`keys` gave other keys the second time".into())
 }

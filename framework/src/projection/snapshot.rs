@@ -63,7 +63,7 @@ impl Snapshot {
     }
 
     pub fn checkpoint(&self, generation: GenerationId) -> Checkpoint {
-        self.checkpoints.get(&generation).copied().unwrap_or_default()
+        self.checkpoints.get(&generation).cloned().unwrap_or_default()
     }
 
     /// The generations that could answer a reader of a release, best first. A reader who waits for

@@ -9,17 +9,17 @@ const PAUSE_FACTOR: u32 = 7;
 
 /// Shared by all projectors of an app.
 #[derive(Default)]
-pub(crate) struct Throttle {
+pub(super) struct Throttle {
     paused_until: Mutex<Option<Instant>>,
 }
 
 impl Throttle {
     /// When the present pause ends, if there is one.
-    pub(super) fn paused_until(&self) -> Option<Instant> {
+    pub fn paused_until(&self) -> Option<Instant> {
         self.paused_until.lock().filter(|until| *until > Instant::now())
     }
 
-    pub(super) fn count(&self, step: Duration) {
+    pub fn count(&self, step: Duration) {
         let mut paused_until = self.paused_until.lock();
         let now = Instant::now();
         *paused_until = Some(paused_until.unwrap_or(now).max(now) + PAUSE_FACTOR * step);

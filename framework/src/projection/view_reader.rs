@@ -1,10 +1,9 @@
-//! Reading a projection: from the projector's memory on its own node, and from the store elsewhere.
+//! Finding what can answer a read: the projector's memory on its own node, or else the store.
 //!
 //! A caller may stop polling a read at any point. So no caller's future holds the lock on the
-//! projector's memory, or a connection, across an await. What needs to runs in a task of its own.
+//! projector's memory across an await. What needs to runs in a task of its own.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::mem::discriminant;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,51 +13,59 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::{OwnedRwLockReadGuard, RwLock, watch};
+use tokio::sync::{Notify, OwnedRwLockReadGuard, RwLock, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::definition::{Definition, OWN_TABLE, TableNumber};
 use super::format_1::has_present_keys;
 use super::generation::{Checkpoint, GenerationKeys, Layout};
-use super::generation_fold::FoldedRows;
 use super::manifest::{GenerationId, Manifest, Trust};
 use super::read_lock::read_lock;
-use super::rows::RowKey;
 use super::snapshot::{ANY_POSITION, Snapshot};
-use super::{Projection, Throttle, rows};
-use crate::actor::Offloader;
-use crate::error::{Error, Result, guarded, joined};
+use super::table::FoldedRows;
+use super::{IndexId, Projection, ProjectionContext};
+use crate::error::{Error, Result, joined};
 use crate::follow::Follower;
 use crate::log::Log;
+use crate::raw::Position;
 use crate::raw::record::from_bytes;
-use crate::raw::{Position, Query};
-use crate::real_time::{sleep, timeout_at};
-use crate::store::{Range, StateKey};
+use crate::real_time::{deadline_after, sleep, timeout_at};
+use crate::store::StateKey;
 
 /// Where readers find the states.
 #[derive(Clone)]
 pub(super) enum RowSource<P: Projection> {
     /// The projector is about to say.
     Nowhere,
-    Memory {
-        folded: Arc<RwLock<FoldedRows<P>>>,
-        /// How far it had come when it was published.
-        position: Position,
-        /// Whether it is not to answer a reader who waits for a position.
-        awaits_check: bool,
-    },
+    Memory(MemorySource<P>),
     Store,
     Failed(Error),
 }
 
+/// The live generation, as it was when the projector published it.
+#[derive(Clone)]
+pub(super) struct MemorySource<P: Projection> {
+    pub generation: GenerationId,
+    pub folded: Arc<RwLock<FoldedRows<P>>>,
+    pub position: Position,
+    /// The stored rows are the fold up to here.
+    pub rows_stored: Position,
+    pub indexes: Arc<[IndexId]>,
+    /// Whether it is not to answer a reader who waits for a position.
+    pub awaits_check: bool,
+}
+
 impl<P: Projection> RowSource<P> {
+    fn memory(&self) -> Option<&MemorySource<P>> {
+        if let Self::Memory(memory) = self { Some(memory) } else { None }
+    }
+
     fn is_same_as(&self, other: &Self) -> bool {
-        let memory = |source: &Self| match source {
-            Self::Memory { folded, position, awaits_check } => {
-                Some((Arc::as_ptr(folded), *position, *awaits_check))
-            }
-            _ => None,
+        let state = |it: &MemorySource<P>| {
+            (Arc::as_ptr(&it.folded), it.position, it.rows_stored, it.awaits_check)
         };
-        discriminant(self) == discriminant(other) && memory(self) == memory(other)
+        discriminant(self) == discriminant(other)
+            && self.memory().map(state) == other.memory().map(state)
     }
 }
 
@@ -69,13 +76,65 @@ pub(crate) struct Wait {
     pub timeout: Duration,
 }
 
-/// Changes whenever a state may have: its generation, and the position of its last event.
-pub(crate) type Stamp = (GenerationId, Position);
+/// One kind of read.
+pub(super) trait ViewRead<P: Projection>: Send {
+    type Output: Send;
+
+    /// Whether it reads only the store. The projector is then asked to store its rows first.
+    fn needs_stored_rows(&self) -> bool {
+        false
+    }
+
+    fn index(&self) -> Option<IndexId> {
+        None
+    }
+
+    /// `None` if the generation is not, or no longer, what is served.
+    fn read(
+        &mut self,
+        view_reader: &ViewReader<P>,
+        served: Served<P>,
+    ) -> impl Future<Output = Result<Option<Self::Output>>> + Send;
+}
+
+/// What a read is to be answered from.
+pub(super) struct Served<P: Projection> {
+    pub generation: GenerationId,
+    /// On the projector's node, what is newer than the stored rows.
+    pub memory: Option<OwnedRwLockReadGuard<FoldedRows<P>>>,
+    /// The position for which the store must still serve it after the read.
+    pub wanted: Position,
+}
+
+/// How readers ask the projector to store its rows.
+#[derive(Default)]
+pub(super) struct SaveRequests {
+    wanted: AtomicU64,
+    asked: Notify,
+}
+
+impl SaveRequests {
+    fn ask(&self, position: Position) {
+        if self.wanted.fetch_max(position.0, Ordering::Relaxed) < position.0 {
+            self.asked.notify_one();
+        }
+    }
+
+    /// The rows should be stored up to here.
+    pub fn wanted(&self) -> Position {
+        Position(self.wanted.load(Ordering::Relaxed))
+    }
+
+    pub async fn next(&self) {
+        self.asked.notified().await;
+    }
+}
 
 pub(crate) struct ViewReader<P: Projection> {
     pub(super) follower: Arc<Follower<Manifest>>,
-    pub(super) query: Arc<Query>,
-    pub(super) throttle: Arc<Throttle>,
+    pub(super) definition: Definition<P>,
+    pub(super) context: Arc<ProjectionContext>,
+    pub(super) save_requests: SaveRequests,
     /// The app's runtime. A caller's may stop running our tasks while the app goes on.
     runtime: Handle,
     source: watch::Sender<RowSource<P>>,
@@ -100,25 +159,25 @@ impl<P: Projection> RegisteredProjection for ViewReader<P> {
     }
 
     fn position(&self) -> Option<Position> {
-        if let RowSource::Memory { position, .. } = *self.source.borrow() {
-            Some(position)
-        } else {
-            None
-        }
+        self.source.borrow().memory().map(|memory| memory.position)
     }
 }
+
+/// Tells when a read may give another result than before.
+pub(crate) struct ChangeWatch<P: Projection>(watch::Receiver<RowSource<P>>);
 
 impl<P: Projection> ViewReader<P> {
     pub(super) fn new(
         follower: Arc<Follower<Manifest>>,
-        query: Query,
-        throttle: Arc<Throttle>,
+        definition: Definition<P>,
+        context: Arc<ProjectionContext>,
     ) -> Self {
         let head = follower.log.store.watch().borrow().position;
         Self {
             follower,
-            query: Arc::new(query),
-            throttle,
+            definition,
+            context,
+            save_requests: SaveRequests::default(),
             runtime: Handle::current(),
             source: watch::Sender::new(RowSource::Nowhere),
             floor: head.0.into(),
@@ -130,10 +189,14 @@ impl<P: Projection> ViewReader<P> {
         &self.follower.log
     }
 
+    pub fn has_index(&self, index: IndexId) -> bool {
+        self.definition.indexes.has(index)
+    }
+
     /// Wakes all readers who wait.
     pub(super) fn publish(&self, source: RowSource<P>) {
-        if let RowSource::Memory { position, .. } = source {
-            self.floor.fetch_max(position.0, Ordering::Relaxed);
+        if let Some(memory) = source.memory() {
+            self.floor.fetch_max(memory.position.0, Ordering::Relaxed);
         }
         self.source.send_replace(source);
     }
@@ -149,7 +212,7 @@ impl<P: Projection> ViewReader<P> {
         Position(self.floor.load(Ordering::Relaxed))
     }
 
-    fn keys(&self, generation: GenerationId) -> GenerationKeys {
+    pub(super) fn keys(&self, generation: GenerationId) -> GenerationKeys {
         GenerationKeys::new(&self.follower.id, generation)
     }
 
@@ -158,7 +221,10 @@ impl<P: Projection> ViewReader<P> {
     }
 
     /// See [`Snapshot::load`].
-    async fn snapshot_with(&self, extra: Option<StateKey>) -> Result<(Snapshot, Option<Bytes>)> {
+    pub(super) async fn snapshot_with(
+        &self,
+        extra: Option<StateKey>,
+    ) -> Result<(Snapshot, Option<Bytes>)> {
         let follower = self.follower.clone();
         let expected = self.generations.lock().keys().copied().collect();
         let load = async move {
@@ -171,19 +237,27 @@ impl<P: Projection> ViewReader<P> {
         Ok((snapshot, extra))
     }
 
-    /// A generation's layout, if this code can read its rows.
-    pub(super) async fn layout(
+    /// The layouts of a generation's first tables, if this code can read their rows.
+    pub(super) async fn layouts(
         &self,
         generation: GenerationId,
-        checkpoint: Checkpoint,
-    ) -> Result<Option<Layout>> {
+        checkpoint: &Checkpoint,
+        tables: usize,
+    ) -> Result<Option<Vec<Layout>>> {
         let store = self.log().store.clone();
-        let key = self.keys(generation).layout();
-        let stored = self.ask_store(async move { store.get_one(key).await }).await?;
-        let layout: Layout = stored.as_deref().map(from_bytes).transpose()?.unwrap_or_default();
-        Ok((layout.witnesses.len() >= checkpoint.witnesses && layout.fits::<P>()).then_some(layout))
+        let keys = self.keys(generation);
+        let keys = (0..=TableNumber::MAX).take(tables).map(|table| keys.layout(table)).collect();
+        let mut layouts = Vec::<Layout>::new();
+        for stored in self.ask_store(async move { store.get(keys).await }).await? {
+            layouts.push(stored.as_deref().map(from_bytes).transpose()?.unwrap_or_default());
+        }
+        let is_whole = layouts[usize::from(OWN_TABLE)].witnesses.len() >= checkpoint.witnesses;
+        let mut with_types = layouts.iter().zip(&self.definition.tables);
+        let fits = is_whole && with_types.all(|(layout, (table, _))| (table.fits)(layout));
+        Ok(fits.then_some(layouts))
     }
 
+    /// Whether this code can read a generation's own rows.
     pub(super) async fn fits(&self, snapshot: &Snapshot, generation: GenerationId) -> Result<bool> {
         let checkpoint = snapshot.checkpoint(generation);
         let checked = self.generations.lock().get(&generation).copied().flatten();
@@ -191,10 +265,10 @@ impl<P: Projection> ViewReader<P> {
         {
             return Ok(fits);
         }
-        let mut fits = self.layout(generation, checkpoint).await?.is_some();
+        let mut fits = self.layouts(generation, &checkpoint, 1).await?.is_some();
         if fits && checkpoint.writer.is_none() {
             let store = self.log().store.clone();
-            let prefix = self.keys(generation).rows();
+            let prefix = self.keys(generation).rows(OWN_TABLE);
             fits =
                 self.ask_store(async move { has_present_keys::<P>(&*store, prefix).await }).await?;
         }
@@ -202,20 +276,42 @@ impl<P: Projection> ViewReader<P> {
         Ok(fits)
     }
 
-    /// The stored generation that answers a reader who waits for this position.
+    /// The stored generation that answers a reader who waits for this position, and needs this index.
     pub(super) async fn usable(
         &self,
         snapshot: &Snapshot,
         position: Position,
+        index: Option<IndexId>,
     ) -> Result<Option<GenerationId>> {
         let release = self.follower.release;
         snapshot.lineage(release).map_or(Ok(()), |lineage| lineage.check(P::NAME))?;
         for generation in snapshot.candidates(release, position) {
-            if self.fits(snapshot, generation).await? {
+            let has_index = |index| snapshot.checkpoint(generation).indexes.contains(&index);
+            if index.is_none_or(has_index) && self.fits(snapshot, generation).await? {
                 return Ok(Some(generation));
             }
         }
         Ok(None)
+    }
+
+    /// Whether what has just been read from the store counts. It does not if the generation has been
+    /// given up meanwhile, since its rows are then being deleted.
+    pub(super) async fn still_serves(
+        &self,
+        served: &Served<P>,
+        index: Option<IndexId>,
+    ) -> Result<bool> {
+        let published = self.source.borrow().memory().map(|memory| memory.generation);
+        // On a lone node only this projector deletes rows, and it publishes their successor first.
+        if published == Some(served.generation) && !self.log().store.is_shared() {
+            return Ok(true);
+        }
+        let snapshot = self.snapshot().await?;
+        // Memory goes with the stored rows only while nobody else writes them.
+        let writer = snapshot.checkpoint(served.generation).writer;
+        let is_ours = served.memory.is_none() || writer == Some(self.log().node.id);
+        Ok(is_ours
+            && self.usable(&snapshot, served.wanted, index).await? == Some(served.generation))
     }
 
     /// See [`Log::head`].
@@ -232,74 +328,110 @@ impl<P: Projection> ViewReader<P> {
         if self.log().store.is_shared() { self.in_task(call).await } else { call.await }
     }
 
-    /// Waits until something may have changed. The projector says so, on any node; but one who
-    /// waits for another node's progress does better to look often.
-    async fn changed(
-        &self,
-        sources: &mut watch::Receiver<RowSource<P>>,
-        is_urgent: bool,
-    ) -> Result<()> {
-        let is_remote = is_urgent
-            && self.log().store.is_shared()
-            && matches!(*sources.borrow(), RowSource::Store);
-        tokio::select! {
-            _ = sources.changed() => Ok(()),
-            () = sleep(Duration::from_millis(5)), if is_remote => Ok(()),
-            () = self.log().closed.cancelled() => Err(Error::Closed),
-        }
+    /// Call this before a read, and [`ViewReader::changed`] after it.
+    pub fn watch(&self) -> ChangeWatch<P> {
+        ChangeWatch(self.source.subscribe())
     }
 
-    /// Waits until `read` gives something. It gets the generation to read and, on the projector's
-    /// node, what is newer in memory; stored rows count only if that generation is still live.
-    async fn serve<R: ViewRead<P>>(&self, wait: Wait, read: &mut R) -> Result<R::Output> {
-        const FOR_EVER: Duration = Duration::from_secs(1 << 30);
-        let mut sources = self.source.subscribe();
-        let deadline = Instant::now() + wait.timeout.min(FOR_EVER);
+    /// Waits until something may have changed. The projector says so, on any node.
+    pub async fn changed(&self, watch: &mut ChangeWatch<P>) -> Result<()> {
+        let changed = self.log().closed.run_until_cancelled(watch.0.changed()).await;
+        changed.map(drop).ok_or(Error::Closed)
+    }
+
+    /// Waits until `read` gives something.
+    pub(super) async fn serve<R: ViewRead<P>>(
+        &self,
+        wait: Wait,
+        read: &mut R,
+    ) -> Result<R::Output> {
+        /// One who waits for another node's progress looks this often.
+        const REMOTE_POLL: Duration = Duration::from_millis(5);
+        let mut watch = self.watch();
+        let deadline = deadline_after(wait.timeout);
+        // It does not rise during the wait, or a save might never be recent enough.
+        let least = wait.position.max(self.floor());
         loop {
-            let source = sources.borrow_and_update().clone();
-            let result = match source {
+            let source = watch.0.borrow_and_update().clone();
+            let is_remote = matches!(source, RowSource::Store) && self.log().store.is_shared();
+            let served = match source {
                 _ if self.log().closed.is_cancelled() => return Err(Error::Closed),
                 RowSource::Failed(error) => return Err(error),
-                RowSource::Memory { folded, position, awaits_check }
-                    if position >= wait.position.max(self.floor())
-                        && (!awaits_check || wait.position == Position::ZERO) =>
+                RowSource::Nowhere => None,
+                RowSource::Memory(memory)
+                    if memory.awaits_check && wait.position > Position::ZERO =>
                 {
-                    let locked = timeout_at(deadline, read_lock(&folded, &self.runtime));
-                    let Ok(folded) = locked.await else { break };
-                    let folded = folded?;
-                    if folded.is_sound {
-                        read.read(self, folded.generation, Some(folded), Position::ZERO).await?
-                    } else {
-                        None
-                    }
+                    None
                 }
-                RowSource::Memory { .. } | RowSource::Nowhere => None,
-                RowSource::Store => match self
-                    .usable(&self.snapshot().await?, wait.position)
-                    .await?
-                {
-                    Some(generation) => read.read(self, generation, None, wait.position).await?,
-                    None => None,
-                },
+                RowSource::Memory(memory) if read.needs_stored_rows() => {
+                    self.once_stored(&memory, least, read.index())
+                }
+                RowSource::Memory(memory) => {
+                    let locked = timeout_at(deadline, self.locked(memory, wait.position));
+                    locked.await.unwrap_or(Ok(None))?
+                }
+                RowSource::Store => self.in_store(wait.position, read.index()).await?,
             };
-            if let Some(result) = result {
+            if let Some(served) = served
+                && let Some(result) = read.read(self, served).await?
+            {
                 return Ok(result);
             }
             if Instant::now() >= deadline {
-                break;
+                return Err(self.too_late(wait, read.index()).await?);
             }
             // A last try follows the deadline, since the caller may only have been late to poll.
-            timeout_at(deadline, self.changed(&mut sources, true)).await.unwrap_or(Ok(()))?;
+            tokio::select! {
+                changed = timeout_at(deadline, self.changed(&mut watch)) => changed.unwrap_or(Ok(()))?,
+                () = sleep(REMOTE_POLL), if is_remote => {}
+            }
         }
-        Err(self.too_late(wait).await?)
     }
 
-    async fn too_late(&self, wait: Wait) -> Result<Error> {
+    async fn locked(&self, memory: MemorySource<P>, wanted: Position) -> Result<Option<Served<P>>> {
+        let MemorySource { generation, folded, position, .. } = memory;
+        if position < wanted.max(self.floor()) {
+            return Ok(None);
+        }
+        let folded = read_lock(&folded, &self.runtime).await?;
+        let memory = Some(folded).filter(|folded| folded.is_sound);
+        Ok(memory.is_some().then_some(Served { generation, memory, wanted: Position::ZERO }))
+    }
+
+    /// The live generation if its stored rows have reached `least`. Otherwise it asks for that.
+    fn once_stored(
+        &self,
+        memory: &MemorySource<P>,
+        least: Position,
+        index: Option<IndexId>,
+    ) -> Option<Served<P>> {
+        let MemorySource { generation, position, rows_stored, .. } = *memory;
+        if position < least || index.is_some_and(|index| !memory.indexes.contains(&index)) {
+            return None;
+        }
+        if rows_stored < least {
+            self.save_requests.ask(least);
+            return None;
+        }
+        Some(Served { generation, memory: None, wanted: Position::ZERO })
+    }
+
+    async fn in_store(
+        &self,
+        wanted: Position,
+        index: Option<IndexId>,
+    ) -> Result<Option<Served<P>>> {
+        let snapshot = self.snapshot().await?;
+        let generation = self.usable(&snapshot, wanted, index).await?;
+        Ok(generation.map(|generation| Served { generation, memory: None, wanted }))
+    }
+
+    async fn too_late(&self, wait: Wait, index: Option<IndexId>) -> Result<Error> {
         let snapshot = self.snapshot().await?;
         let name = P::NAME.to_owned();
         let head = self.head().await?;
         // Any generation that would do once it has come far enough.
-        let served = self.usable(&snapshot, wait.position.min(ANY_POSITION)).await?;
+        let served = self.usable(&snapshot, wait.position.min(ANY_POSITION), index).await?;
         let own = snapshot.lineage(self.follower.release).cloned().unwrap_or_default();
         let is_exact = own.trust != Trust::Unverified;
         let position = |generation| snapshot.checkpoint(generation).position;
@@ -316,158 +448,11 @@ impl<P: Projection> ViewReader<P> {
         })
     }
 
-    /// Hands one key's state to `look`, unless it still has the stamp `unless`.
-    pub async fn get<T: Send>(
-        &self,
-        key: &[u8],
-        wait: Wait,
-        unless: Option<Stamp>,
-        look: &mut (impl FnMut(&P) -> T + Send),
-    ) -> Result<(Stamp, T)> {
-        let mut get = Get { key, unless, look };
-        loop {
-            let mut sources = self.source.subscribe();
-            match self.serve(wait, &mut get).await? {
-                Some(found) => return Ok(found),
-                None => self.changed(&mut sources, false).await?,
-            }
-        }
-    }
-
-    /// The states whose keys lie in a range, in order, all as of one position.
-    pub async fn list(
-        self: Arc<Self>,
-        from: Vec<u8>,
-        prefix: Vec<u8>,
-        limit: usize,
-        wait: Wait,
-    ) -> Result<Vec<(P::Key, P)>> {
-        let view_reader = self.clone();
-        self.in_task(async move {
-            view_reader.serve(wait, &mut List { from: &from, prefix: &prefix, limit }).await
-        })
-        .await
-    }
-
     /// Runs a read to its end, whether or not the caller polls it. Dropping the future cancels it.
     pub async fn in_task<T: Send + 'static>(
         &self,
         read: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
         joined(AbortOnDropHandle::new(self.runtime.spawn(read)).await)
-    }
-}
-
-trait ViewRead<P: Projection>: Send {
-    type Output: Send;
-
-    /// `None` if the generation is not, or no longer, what the store serves at `position`.
-    fn read(
-        &mut self,
-        view_reader: &ViewReader<P>,
-        generation: GenerationId,
-        memory: Option<OwnedRwLockReadGuard<FoldedRows<P>>>,
-        position: Position,
-    ) -> impl Future<Output = Result<Option<Self::Output>>> + Send;
-}
-
-struct Get<'a, F> {
-    key: &'a [u8],
-    unless: Option<Stamp>,
-    look: &'a mut F,
-}
-
-impl<P: Projection, T: Send, F: FnMut(&P) -> T + Send> ViewRead<P> for Get<'_, F> {
-    type Output = Option<(Stamp, T)>;
-
-    async fn read(
-        &mut self,
-        view_reader: &ViewReader<P>,
-        generation: GenerationId,
-        memory: Option<OwnedRwLockReadGuard<FoldedRows<P>>>,
-        position: Position,
-    ) -> Result<Option<Self::Output>> {
-        let key = self.key;
-        let unless = self.unless;
-        let mut look = |changed, state: &P| {
-            let stamp = (generation, changed);
-            guarded(|| Ok(Some((unless != Some(stamp)).then(|| (stamp, (self.look)(state))))))
-        };
-        if let Some(row) = memory.as_ref().and_then(|folded| folded.rows.rows.get(key)) {
-            return look(row.last.position(), &row.state);
-        }
-        // This releases the lock. A row that is not in memory is current in the store, and can only
-        // be replaced there by a newer one.
-        let is_whole = memory.is_some_and(|folded| folded.rows.is_whole);
-        let mut stored = None;
-        if !is_whole {
-            let key = view_reader.keys(generation).rows().bytes(key);
-            let (snapshot, row) = view_reader.snapshot_with(Some(key)).await?;
-            if view_reader.usable(&snapshot, position).await? != Some(generation) {
-                return Ok(None);
-            }
-            stored = row;
-        }
-        match stored.as_deref().map(rows::read::<P>).transpose()? {
-            Some(row) => look(row.changed, &row.state),
-            None => look(Position::ZERO, &P::default()),
-        }
-    }
-}
-
-struct List<'a> {
-    from: &'a [u8],
-    prefix: &'a [u8],
-    limit: usize,
-}
-
-impl<P: Projection> ViewRead<P> for List<'_> {
-    type Output = Vec<(P::Key, P)>;
-
-    async fn read(
-        &mut self,
-        view_reader: &ViewReader<P>,
-        generation: GenerationId,
-        memory: Option<OwnedRwLockReadGuard<FoldedRows<P>>>,
-        position: Position,
-    ) -> Result<Option<Self::Output>> {
-        let base = view_reader.keys(generation).rows();
-        let from: StateKey = base.clone().bytes(self.from.max(self.prefix));
-        let stored = view_reader
-            .log()
-            .store
-            .range(Range {
-                from,
-                limit: self.limit,
-                ..Range::prefix(base.clone().bytes(self.prefix))
-            })
-            .await?;
-        let snapshot = view_reader.snapshot().await?;
-        // Memory goes with the stored rows only while nobody else writes them.
-        let writer = snapshot.checkpoint(generation).writer;
-        let is_ours = memory.is_none() || writer == Some(view_reader.log().node.id);
-        if !is_ours || view_reader.usable(&snapshot, position).await? != Some(generation) {
-            return Ok(None);
-        }
-        let own_key = |key: StateKey| RowKey::from(&key.0[base.0.len()..]);
-        let mut found: BTreeMap<_, _> =
-            stored.into_iter().map(|(key, row)| (own_key(key), row)).collect();
-        let dirty = memory.iter().flat_map(|folded| &folded.rows.dirty);
-        let wanted = dirty.filter(|key| key[..] >= *self.from && key.starts_with(self.prefix));
-        // A dirty row is always in memory, so its stored bytes are not needed.
-        found.extend(wanted.map(|key| (key.clone(), Bytes::new())));
-
-        let state = move |key: &[u8], stored: &[u8]| match memory
-            .as_ref()
-            .and_then(|folded| folded.rows.rows.get(key))
-        {
-            Some(row) => Ok((row.key.clone(), row.state.clone())),
-            None => rows::read::<P>(stored).map(|row| (row.key, row.state)),
-        };
-        let add = move |states: &mut Vec<_>, (key, stored): (RowKey, Bytes)| {
-            guarded(|| state(&key, &stored)).map(|state| states.push(state))
-        };
-        let found = found.into_iter().take(self.limit);
-        Offloader::default().try_fold(found, Vec::new(), add).await.map(Some)
     }
 }

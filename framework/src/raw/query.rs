@@ -3,6 +3,7 @@
 //! `Query::matches` alone decides whether an event matches. Indexes and routes only narrow down the
 //! events that it is asked about, so every reader and every store gives the same answer.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use compact_str::CompactString;
@@ -86,6 +87,20 @@ impl Query {
         // An item that was left with no types would match every type.
         self.items.retain(|item| !item.types.is_empty());
         self
+    }
+
+    /// One query for the events of all, with as few items as is easy.
+    pub(crate) fn union<'a>(queries: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut union = Self { items: SmallVec::new() };
+        let mut untagged = BTreeSet::new();
+        for item in queries.into_iter().flat_map(|query| &query.items) {
+            if item.tags.is_empty() && !item.types.is_empty() {
+                untagged.extend(item.types.iter());
+            } else if !union.items.contains(item) {
+                union.items.push(item.clone());
+            }
+        }
+        if untagged.is_empty() { union } else { union.or(Self::types(untagged)) }
     }
 
     /// The matcher. Reads, conditions, caches and the test kit all ask here.

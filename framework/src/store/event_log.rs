@@ -5,7 +5,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 
-use super::scan::{Page, Scan};
+use super::scan::{LogPage, Scan};
 use super::state::{Range, StateKey};
 use crate::error::{Error, Result};
 use crate::raw::{Head, Position, Span, Stored};
@@ -23,7 +23,7 @@ pub(crate) trait EventLog: Send + Sync {
     async fn turn(&self) -> Result<Box<dyn Turn>>;
 
     /// Reads one page of candidates. The scan's span must end at or below a durable head.
-    async fn read(&self, scan: Scan) -> Result<Page>;
+    async fn read(&self, scan: Scan) -> Result<LogPage>;
 }
 
 /// The exclusive right to append after a known head. Dropping it appends nothing.
@@ -36,7 +36,7 @@ pub(crate) trait Turn: Send {
     fn head(&self) -> Head;
 
     /// Reads the first page of a durable span.
-    async fn read(&mut self, span: Span) -> Result<Page>;
+    async fn read(&mut self, span: Span) -> Result<LogPage>;
 
     /// As [`KeyedState::get`](super::KeyedState::get).
     async fn get(&mut self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>>;

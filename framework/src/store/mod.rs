@@ -16,7 +16,7 @@ mod event_log;
 mod identity;
 mod location;
 #[cfg(feature = "postgres")]
-mod postgres;
+pub(crate) mod postgres;
 mod reader;
 mod scan;
 mod state;
@@ -32,7 +32,7 @@ pub(crate) use event_log::{Commit, CommitError, Durable, EventLog, Turn, missing
 pub(crate) use identity::{check_identity, identity};
 pub(crate) use location::{open, open_checked, temporary};
 pub(crate) use reader::Reader;
-pub(crate) use scan::{Clause, Page, PageBuilder, Scan, Term, TypeFilter, TypeHash};
+pub(crate) use scan::{Clause, LogPage, PageBuilder, Scan, Term, TypeFilter, TypeHash};
 pub(crate) use state::{DUMP_ENTRIES, Dump, KeyedState, Range, Space, StateBatch, StateKey, Swap};
 pub(crate) use traits::{
     FORMAT, Opening, SharedStore, Store, TermFilter, UpgradeCheck, Upkeep, check_path,

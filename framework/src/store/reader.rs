@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 use crate::error::Result;
 use crate::raw::{Position, Span, Stored};
-use crate::store::{Page, Scan, Store};
+use crate::store::{LogPage, Scan, Store};
 
 /// Each page may hold this many times as many records as the one before. Faster growth takes fewer
 /// reads to reach full pages, but reads more in vain for a caller that stops early.
@@ -44,7 +44,7 @@ pub(crate) struct Reader {
     horizon: u64,
     /// The next page, read while the caller works on this one. The mutex is never locked: it only
     /// makes the reader `Sync`, which the future is not.
-    ahead: Mutex<Option<MaybeDone<BoxFuture<'static, Result<Page>>>>>,
+    ahead: Mutex<Option<MaybeDone<BoxFuture<'static, Result<LogPage>>>>>,
 }
 
 impl Reader {
@@ -96,14 +96,14 @@ impl Reader {
         }
         // A page from memory never waits, so a long read could otherwise keep its thread for ever.
         tokio::task::consume_budget().await;
-        let Page { records, rest } = self.take_page().await?;
+        let LogPage { records, rest } = self.take_page().await?;
         // Nothing below may await, or a dropped future would lose the page.
         self.advance(&records, rest);
         Ok(Some(records))
     }
 
     /// Waits for the page that is being read ahead, or else reads one.
-    async fn take_page(&mut self) -> Result<Page> {
+    async fn take_page(&mut self) -> Result<LogPage> {
         let Some(ahead) = self.ahead.get_mut() else { return self.read().await };
         // The read stays in `self` until it has ended, so that it survives a dropped future.
         Pin::new(&mut *ahead).await;
@@ -137,7 +137,7 @@ impl Reader {
     }
 
     /// Reads the next page. The future borrows nothing, so that it can be kept in `ahead`.
-    fn read(&self) -> impl Future<Output = Result<Page>> + use<> {
+    fn read(&self) -> impl Future<Output = Result<LogPage>> + use<> {
         let store = self.store.clone();
         let scan = self.scan.clone();
         let window = scan.span.first(self.horizon, scan.backwards);
@@ -159,7 +159,7 @@ impl Reader {
 }
 
 /// Extends a page that was read forwards to the end of the append in which it stops.
-async fn finish_append(store: &dyn Store, scan: &Scan, page: &mut Page) -> Result<()> {
+async fn finish_append(store: &dyn Store, scan: &Scan, page: &mut LogPage) -> Result<()> {
     let append_end = match page.records.last() {
         Some(last) if last.position == page.rest.after => last.append_end()?,
         // The scan has stopped at a record that is no candidate, so that must be fetched.

@@ -2,7 +2,7 @@
 //!
 //! The index lists each record under its [`Term`]s: its type's name, its tags and its correlation
 //! id. One such entry is a **posting**, and holds the record's position and [`TypeHash`]. A
-//! [`Scan`] asks a store for one [`Page`] of the records that some [`Clause`] lists.
+//! [`Scan`] asks a store for one [`LogPage`] of the records that some [`Clause`] lists.
 //!
 //! - Terms and type hashes are stored, so the way they are computed must never change.
 //! - Hashes can collide, so a page holds only candidates. It may have records that do not match,
@@ -195,7 +195,7 @@ impl Scan {
 
     /// Makes a page of the records that `source` adds, in scan order, until it is told to stop.
     #[inline]
-    pub fn fill(&self, source: impl FnOnce(&mut PageBuilder<'_>) -> Result<()>) -> Result<Page> {
+    pub fn fill(&self, source: impl FnOnce(&mut PageBuilder<'_>) -> Result<()>) -> Result<LogPage> {
         // A first page is often tiny, so room is reserved only for later ones.
         let capacity = if self.is_long { self.limit } else { 0 };
         let records = Vec::with_capacity(capacity);
@@ -203,7 +203,7 @@ impl Scan {
         source(&mut page)?;
         // If the page did not fill up, the source has run through the whole span.
         let rest = page.rest.unwrap_or(Span { after: self.span.until, ..self.span });
-        Ok(Page { records: page.records, rest })
+        Ok(LogPage { records: page.records, rest })
     }
 
     /// The position at which a page ends, given the record that has filled it.
@@ -217,7 +217,7 @@ impl Scan {
 
     /// As [`Scan::fill`], from records that are at hand.
     #[cfg(feature = "postgres")]
-    pub fn take(&self, records: impl Iterator<Item = Result<Stored>>) -> Result<Page> {
+    pub fn take(&self, records: impl Iterator<Item = Result<Stored>>) -> Result<LogPage> {
         self.fill(|page| {
             for record in records {
                 if !page.add(record?) {
@@ -268,7 +268,7 @@ impl PageBuilder<'_> {
 }
 
 #[derive(Debug)]
-pub(crate) struct Page {
+pub(crate) struct LogPage {
     /// In the order of the scan.
     pub records: Vec<Stored>,
     /// The part of the span that has not been scanned yet.

@@ -14,10 +14,13 @@ pub(crate) trait KeyedState: Send + Sync {
     /// Reads values, all as of one moment.
     async fn get(&self, keys: Vec<StateKey>) -> Result<Vec<Option<Bytes>>>;
 
-    /// Reads entries in key order, all as of one moment.
+    /// Reads entries in order, all as of one moment.
     async fn range(&self, range: Range) -> Result<Vec<(StateKey, Bytes)>>;
 
-    /// Reads a range of any size in chunks, all as of the moment of this call.
+    /// How many entries a range has, whatever its limit.
+    async fn count(&self, range: Range) -> Result<u64>;
+
+    /// Reads a range of any size forwards in chunks, all as of the moment of this call.
     async fn dump(&self, range: Range) -> Result<Dump>;
 
     /// Makes the changes atomically and durably. If the batch has a swap and that fails, it changes
@@ -105,6 +108,9 @@ pub(crate) struct Range {
     pub from: StateKey,
     pub to: StateKey,
     pub limit: usize,
+    pub backwards: bool,
+    /// Leaves out each entry whose value does not sort below these bytes.
+    pub values_below: Option<Vec<u8>>,
 }
 
 impl Range {
@@ -120,13 +126,17 @@ impl Range {
         if let Some(last) = to.0.last_mut() {
             *last += 1;
         }
-        Self { from: prefix, to, limit: usize::MAX }
+        Self { from: prefix, to, limit: usize::MAX, backwards: false, values_below: None }
     }
 
     /// What lies above a key of this range.
     pub fn above(self, key: StateKey) -> Self {
         // No key lies between one and itself followed by a zero.
         Self { from: key.bytes([0]), ..self }
+    }
+
+    pub fn admits_value(&self, value: &[u8]) -> bool {
+        self.values_below.as_deref().is_none_or(|bound| value < bound)
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// A wait that doubles with each failure.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Backoff {
+pub(crate) struct Backoff {
     pub first: Duration,
     pub longest: Duration,
 }

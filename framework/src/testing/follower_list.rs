@@ -38,7 +38,8 @@ impl FollowerList {
                 || starts.former_names().any(is_known)
                 || starts.has(Start::Beginning)
                 || starts.has(Start::Now);
-            if !is_first_list && !has_start && has_history(&follower.events, stored, types) {
+            let has_history = follower.events.iter().any(|set| has_history(set, stored, types));
+            if !is_first_list && !has_start && has_history {
                 return Err(starts.missing(follower.kind, &follower.name));
             }
             known.insert(entry(follower.kind, &follower.name));

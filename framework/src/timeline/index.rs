@@ -17,7 +17,7 @@ use super::steps::Steps;
 const ALLOWANCE: usize = 16;
 
 #[derive(Clone)]
-pub(super) struct Index<C: Change> {
+pub(super) struct ChangeIndex<C: Change> {
     pub order: Order<C>,
     pub steps: Steps<C::Time, C::Value>,
     /// Where each change in force starts and ends. The order is the same between two edges.
@@ -29,7 +29,7 @@ pub(super) struct Index<C: Change> {
     credit: usize,
 }
 
-impl<C: Change> Index<C> {
+impl<C: Change> ChangeIndex<C> {
     pub fn new(log: &ChangeLog<C>) -> Self {
         let mut index = Self {
             order: Order::new([]),

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Change;
-use super::index::Index;
+use super::index::ChangeIndex;
 use super::log::{ChangeLog, Content, Entry};
 use crate::raw::{EventId, Known, Recorded};
 
@@ -18,7 +18,7 @@ use crate::raw::{EventId, Known, Recorded};
 #[derive(Clone)]
 pub struct Timeline<C: Change> {
     pub(super) log: ChangeLog<C>,
-    index: OnceLock<Index<C>>,
+    index: OnceLock<ChangeIndex<C>>,
     /// Whether this is a copy of earlier knowledge. Such a copy is often asked just once, so a
     /// point query on it builds no index.
     is_earlier: bool,
@@ -62,7 +62,7 @@ impl<C: Change> Timeline<C> {
     }
 
     fn indexed(log: ChangeLog<C>) -> Self {
-        Self { index: Index::new(&log).into(), log, is_earlier: false }
+        Self { index: ChangeIndex::new(&log).into(), log, is_earlier: false }
     }
 
     fn push(&mut self, content: Content<C>, recorded: &Recorded) {
@@ -78,12 +78,12 @@ impl<C: Change> Timeline<C> {
         }
     }
 
-    pub(super) fn index(&self) -> &Index<C> {
-        self.index.get_or_init(|| Index::new(&self.log))
+    pub(super) fn index(&self) -> &ChangeIndex<C> {
+        self.index.get_or_init(|| ChangeIndex::new(&self.log))
     }
 
     /// The index, unless one fold answers a point query more cheaply.
-    pub(super) fn point_index(&self) -> Option<&Index<C>> {
+    pub(super) fn point_index(&self) -> Option<&ChangeIndex<C>> {
         if self.is_earlier { self.index.get() } else { Some(self.index()) }
     }
 }

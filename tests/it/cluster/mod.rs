@@ -3,6 +3,7 @@
 mod certificates;
 mod chaos;
 mod connections;
+mod mirror;
 mod standby;
 mod surroundings;
 mod upgrade;

@@ -3,6 +3,7 @@
 
 mod format_1;
 mod groups;
+mod indexes;
 mod names;
 mod projections;
 #[cfg(feature = "postgres")]

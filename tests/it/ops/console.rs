@@ -230,3 +230,19 @@ async fn a_browser_follows_the_log_and_shows_text_as_text() {
     assert_mentions(browse(format!("{base}/projections"), "projections").await, &["unlucky"]);
     assert_mentions(browse(format!("{base}/parked?group=jobs"), "parked").await, &["no paper"]);
 }
+
+#[tokio::test]
+async fn a_resettable_handler_is_reset_from_its_page() {
+    let place = Place::new();
+    let table = crate::handler_control::Amounts::new(100);
+    let app = place.open(bank().resettable_handler("amounts", table.clone())).await;
+    let router = console::router(&app, Access::token(TOKEN).unwrap());
+    let bearer = [("authorization", &*format!("Bearer {TOKEN}"))];
+    assert_mentions(send(&router, "/projections", None, &bearer).await.1, &["action=\"/reset\""]);
+    assert_eq!(
+        send(&router, "/reset", Some("name=other"), &bearer).await.0,
+        StatusCode::BAD_REQUEST
+    );
+    assert!(send(&router, "/reset", Some("name=amounts"), &bearer).await.0.is_redirection());
+    until(async || table.resets.load(std::sync::atomic::Ordering::SeqCst) == 1).await;
+}

@@ -1,8 +1,12 @@
 //! Promise 11: a read model equals the fold of the log up to its checkpoint, or says why not.
 
 mod failing;
+mod indexes;
+mod list_options;
 mod listing;
+mod lookups;
 mod rebuilding;
+mod shared_scan;
 
 use std::time::Duration;
 

@@ -2,6 +2,7 @@
 
 pub mod bank;
 pub mod child;
+pub mod customers;
 pub mod files;
 mod gate;
 pub mod jobs;

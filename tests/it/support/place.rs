@@ -30,6 +30,11 @@ impl Place {
         }
     }
 
+    /// Whether two nodes can use it at once.
+    pub fn is_shared(&self) -> bool {
+        self.location.starts_with("postgres")
+    }
+
     pub async fn open(&self, builder: Builder) -> App {
         builder.open(&self.location).await.unwrap()
     }

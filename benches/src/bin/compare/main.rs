@@ -4,7 +4,10 @@ mod alongside;
 mod decisions;
 mod disintegrate_peer;
 mod measure;
+mod mirror;
+mod places;
 mod postgres;
+mod read_models;
 mod stored;
 mod tephra_peer;
 
@@ -15,6 +18,7 @@ use bailiwick_benches::school::Population;
 use clap::Parser;
 
 use self::measure::{Bench, Row};
+use self::places::Places;
 
 type Workload = (&'static str, fn(&Bench) -> Result<Row>);
 
@@ -39,12 +43,25 @@ const WORKLOADS: &[Workload] = &[
     ("group", alongside::group),
     ("group-parked", alongside::group_parked),
     ("overload", alongside::overload),
+    ("page", |bench| read_models::page(bench, &Places::Embedded)),
+    ("page-sqlite", read_models::page_sqlite),
+    ("build-20", |bench| read_models::build_20(bench, &Places::Embedded)),
+    ("rebuild", |bench| read_models::rebuild_indexed(bench, &Places::Embedded, 10_000)),
+    ("rebuild-wide", |bench| read_models::rebuild_indexed(bench, &Places::Embedded, 250_000)),
+    ("indexed", |bench| read_models::indexed(bench, &Places::Embedded)),
+    ("mirror", |bench| mirror::catch_up(bench, &Places::Embedded)),
     ("pg-64", |bench| postgres::compare(bench, 64)),
     ("pg-single", |bench| postgres::compare(bench, 1)),
     ("pg-nodes", postgres::nodes),
     ("pg-far", postgres::far),
     ("pg-far-nodes", postgres::far_nodes),
     ("pg-tenfold", postgres::tenfold),
+    ("pg-page", |bench| read_models::page(bench, &Places::postgres()?)),
+    ("pg-build-20", |bench| read_models::build_20(bench, &Places::postgres()?)),
+    ("pg-rebuild", |bench| read_models::rebuild_indexed(bench, &Places::postgres()?, 10_000)),
+    ("pg-rebuild-wide", |bench| read_models::rebuild_indexed(bench, &Places::postgres()?, 250_000)),
+    ("pg-indexed", |bench| read_models::indexed(bench, &Places::postgres()?)),
+    ("pg-mirror", |bench| mirror::catch_up(bench, &Places::postgres()?)),
 ];
 
 /// Compares Bailiwick with its peers. Both sides are fully durable, and both results are checked.

@@ -18,10 +18,10 @@ use crate::measure::{Bench, Row, Sample};
 type Contender = Option<Style>;
 
 /// Gives each run a new database.
-struct Databases(Server, Cell<u32>);
+pub struct Databases(Server, Cell<u32>);
 
 impl Databases {
-    fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let server = Server::new();
         let version: u32 = server.sql("SHOW server_version_num").parse()?;
         ensure!(
@@ -31,7 +31,7 @@ impl Databases {
         Ok(Self(server, Cell::new(0)))
     }
 
-    fn next(&self) -> String {
+    pub fn next(&self) -> String {
         let number = self.1.replace(self.1.get() + 1);
         self.0.sql(&format!("CREATE DATABASE run_{number}"));
         self.0.sql("CHECKPOINT");
@@ -173,7 +173,7 @@ struct FarServer {
 impl FarServer {
     const CLIENTS: usize = 64;
 
-    fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let databases = Databases::new()?;
         let proxy = Proxy::delaying(&databases.0, Duration::from_millis(1));
         Ok(Self { databases, proxy })

@@ -2,6 +2,8 @@
 //!
 //! The bytes may be damaged, so both the depth and the number of values are bounded.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value};
 
 use super::{Id, Kind, MAX_DEPTH, Mismatch, Scalar, Shape, take};
@@ -19,6 +21,21 @@ type JsonResult<T> = Result<T, Mismatch>;
 impl Shape {
     pub(crate) fn to_json(&self, bytes: &[u8]) -> JsonResult<Value> {
         self.read(bytes, true)
+    }
+
+    /// As [`Shape::to_json`], for a shape that has seen only some values of its type. If the bytes go
+    /// where it has not been, `trace` is first to trace their value.
+    pub(crate) fn learn_to_json(
+        &mut self,
+        bytes: &[u8],
+        trace: impl FnOnce(&mut Cow<'_, Self>) -> JsonResult<()>,
+    ) -> JsonResult<Value> {
+        self.to_json(bytes).or_else(|_| {
+            let mut shape = Cow::Borrowed(&*self);
+            trace(&mut shape)?;
+            *self = shape.into_owned();
+            self.to_json(bytes)
+        })
     }
 
     /// Fails where [`Shape::to_json`] does, in half the time.

@@ -25,8 +25,8 @@ use super::writer::writer_gone;
 use crate::error::{Error, Result, joined};
 use crate::raw::{Head, Position, Span};
 use crate::store::{
-    Dump, EventLog, FORMAT, KeyedState, Opening, Page, Range, Scan, SharedStore, Space, StateBatch,
-    StateKey, Store, Swap, Term, TermFilter, Turn, UpgradeCheck, Upkeep,
+    Dump, EventLog, FORMAT, KeyedState, LogPage, Opening, Range, Scan, SharedStore, Space,
+    StateBatch, StateKey, Store, Swap, Term, TermFilter, Turn, UpgradeCheck, Upkeep,
 };
 
 /// The store in a directory.
@@ -96,7 +96,7 @@ impl EventLog for Embedded {
         Ok(Box::new(turn))
     }
 
-    async fn read(&self, scan: Scan) -> Result<Page> {
+    async fn read(&self, scan: Scan) -> Result<LogPage> {
         self.store.read(scan).await
     }
 }
@@ -109,6 +109,10 @@ impl KeyedState for Embedded {
 
     async fn range(&self, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
         self.store.range(range).await
+    }
+
+    async fn count(&self, range: Range) -> Result<u64> {
+        self.store.count(range).await
     }
 
     async fn dump(&self, range: Range) -> Result<Dump> {

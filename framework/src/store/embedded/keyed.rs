@@ -5,9 +5,10 @@
 //! active memtable has been replaced meanwhile.
 
 use std::cmp::Ordering;
+use std::iter::Rev;
 
 use bytes::Bytes;
-use itertools::{EitherOrBoth, Itertools};
+use itertools::{Either, EitherOrBoth, Itertools};
 use parking_lot::RwLock;
 
 use super::disk::Disk;
@@ -45,45 +46,48 @@ fn get_from_tables(disk: &Disk, key: &StateKey, deadline: Deadline) -> Result<Op
     Ok(value.map(Bytes::from_owner))
 }
 
-/// The entries of a range, in key order. Later writes do not show in the iterator.
+/// The entries of a range, in its order. Later writes do not show in the iterator.
 pub(super) fn range(
     memory: &RwLock<Memory>,
     disk: &Disk,
     range: &Range,
 ) -> impl Iterator<Item = Result<(StateKey, Bytes)>> + use<> {
-    let from = &range.from;
     // A `BTreeMap` panics on a range that ends before it starts.
-    let to = from.max(&range.to);
+    let range = Range { to: range.from.clone().max(range.to.clone()), ..range.clone() };
+    let Range { limit, backwards, .. } = range;
     let (in_memory, in_tables) = retry_if_flushed(
         memory,
-        |memory| range_in_memory(memory, from, to, range.limit),
-        |in_memory| (in_memory, disk.data.state.range(&*from.0..&*to.0)),
+        |memory| range_in_memory(memory, &range),
+        |in_memory| (in_memory, disk.data.state.range(&*range.from.0..&*range.to.0)),
     );
     // The iterator outlives `disk`. A handle of the keyspace would keep the database locked.
     let path = disk.data.state.path().to_owned();
-    let in_tables = in_tables.map(move |entry| entry.into_inner().map_err(fjall_error(&path)));
-    let merged = in_memory.into_iter().merge_join_by(in_tables, compare_keys);
-    merged.filter_map(newest_value).take(range.limit)
+    let in_tables = directed(in_tables, backwards)
+        .map(move |entry| entry.into_inner().map_err(fjall_error(&path)));
+    let compare = move |(key, _): &MemtableEntry, stored: &Result<fjall::KvPair>| match stored {
+        Ok((stored_key, _)) => order(&key.0, stored_key, backwards),
+        // An error goes first, since the entry that it stands for could have any key.
+        Err(_) => Ordering::Greater,
+    };
+    let merged = in_memory.into_iter().merge_join_by(in_tables, compare).filter_map(newest_value);
+    merged.filter_ok(move |(_, value)| range.admits_value(value)).take(limit)
 }
 
-/// The memtables' entries in a range: up to `limit` values, and the deletions among them.
-fn range_in_memory(
-    memory: &Memory,
-    from: &StateKey,
-    to: &StateKey,
-    limit: usize,
-) -> Vec<MemtableEntry> {
-    let newer = memory.active.state.range(from..to);
+/// The memtables' entries in a range: up to its limit of values, and the deletions among them.
+fn range_in_memory(memory: &Memory, range: &Range) -> Vec<MemtableEntry> {
+    let Range { from, to, limit, backwards, .. } = range;
+    let newer = directed(memory.active.state.range(from..to), *backwards);
     let older = memory.flushing.iter().flat_map(|memtable| memtable.state.range(from..to));
+    let older = directed(older, *backwards);
     let mut entries = Vec::new();
     let mut values = 0;
-    for versions in newer.merge_join_by(older, |newer, older| newer.0.cmp(older.0)) {
+    for versions in newer.merge_join_by(older, |a, b| order(&a.0.0, &b.0.0, *backwards)) {
         let (key, value) = versions.reduce(|newer, _older| newer);
         // A deletion does not count towards the limit, but is needed to hide a value in the tables.
-        if value.is_some() {
+        if value.as_ref().is_some_and(|value| range.admits_value(value)) {
             values += 1;
         }
-        if values > limit {
+        if values > *limit {
             break;
         }
         entries.push((key.clone(), value.clone()));
@@ -91,12 +95,12 @@ fn range_in_memory(
     entries
 }
 
-fn compare_keys((key, _): &MemtableEntry, stored: &Result<fjall::KvPair>) -> Ordering {
-    match stored {
-        Ok((stored_key, _)) => key.0[..].cmp(stored_key),
-        // An error goes first, since the entry that it stands for could have any key.
-        Err(_) => Ordering::Greater,
-    }
+fn directed<I: DoubleEndedIterator>(entries: I, backwards: bool) -> Either<I, Rev<I>> {
+    if backwards { Either::Right(entries.rev()) } else { Either::Left(entries) }
+}
+
+fn order(one: &[u8], other: &[u8], backwards: bool) -> Ordering {
+    if backwards { other.cmp(one) } else { one.cmp(other) }
 }
 
 /// Lets a key's entry in memory override the one in the tables. `None` if the key is deleted.

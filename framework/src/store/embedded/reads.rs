@@ -12,10 +12,13 @@ use super::open_store::OpenStore;
 use super::search::read_page;
 use super::shared::Shared;
 use crate::error::{Result, guarded, joined};
-use crate::store::{Page, Range, Scan, StateKey};
+use crate::store::{LogPage, Range, Scan, StateKey};
+
+/// A range with a limit of up to this, such as a page of a list, is first tried inline.
+const SHORT_RANGE_ENTRIES: usize = 256;
 
 impl OpenStore {
-    pub async fn read(self: &Arc<Self>, scan: Scan) -> Result<Page> {
+    pub async fn read(self: &Arc<Self>, scan: Scan) -> Result<LogPage> {
         let is_in_memory = self.shared.memory.read().covers(scan.span);
         let is_long = scan.is_long;
         let read = move |shared: &Shared, disk: &Disk, deadline| {
@@ -38,10 +41,25 @@ impl OpenStore {
     }
 
     pub async fn range(self: &Arc<Self>, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
-        let read = move |shared: &Shared, disk: &Disk| {
-            keyed::range(&shared.memory, disk, &range).collect()
+        let is_short = range.limit <= SHORT_RANGE_ENTRIES;
+        let read = move |shared: &Shared, disk: &Disk, deadline: Deadline| {
+            deadline.check()?;
+            let entries = keyed::range(&shared.memory, disk, &range);
+            entries.map(|entry| deadline.check().and(entry)).collect()
         };
-        self.read_blocking(read).await
+        if is_short {
+            self.read_inline(read).await
+        } else {
+            self.read_blocking(move |shared, disk| read(shared, disk, Deadline::NEVER)).await
+        }
+    }
+
+    pub async fn count(self: &Arc<Self>, range: Range) -> Result<u64> {
+        let range = Range { limit: usize::MAX, ..range };
+        let count = move |shared: &Shared, disk: &Disk| {
+            keyed::range(&shared.memory, disk, &range).map(|entry| entry.map(|_| 1)).sum()
+        };
+        self.read_blocking(count).await
     }
 
     /// Runs a read on a thread that may block.

@@ -17,7 +17,7 @@ use super::inline_read::Deadline;
 use super::memory::Memory;
 use crate::error::Result;
 use crate::raw::{Span, Stored};
-use crate::store::{Clause, Page, PageBuilder, Scan};
+use crate::store::{Clause, LogPage, PageBuilder, Scan};
 
 /// A page's first this many records decide whether to sweep. A larger sample is misled less often,
 /// and pays for the index for longer. Sweeping is for replays, as in `replay`.
@@ -31,7 +31,7 @@ pub(super) fn read_page(
     disk: &Disk,
     scan: &Scan,
     deadline: Deadline,
-) -> Result<Page> {
+) -> Result<LogPage> {
     let source = PostingSource { memory, scan, deadline };
     let mut fetcher = RecordFetcher::new(disk, memory, deadline);
     scan.fill(|page| {

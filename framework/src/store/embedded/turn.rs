@@ -13,7 +13,7 @@ use super::open_store::OpenStore;
 use super::writer::writer_gone;
 use crate::error::Result;
 use crate::raw::{Head, Span};
-use crate::store::{Commit, CommitError, Durable, Page, Range, Scan, StateKey, Turn};
+use crate::store::{Commit, CommitError, Durable, LogPage, Range, Scan, StateKey, Turn};
 
 pub(super) struct EmbeddedTurn {
     store: Arc<OpenStore>,
@@ -44,7 +44,7 @@ impl Turn for EmbeddedTurn {
         self.head
     }
 
-    async fn read(&mut self, span: Span) -> Result<Page> {
+    async fn read(&mut self, span: Span) -> Result<LogPage> {
         self.store.read(Scan::everything(span)).await
     }
 

@@ -13,14 +13,15 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::fault::{Fault, TryResult};
+use super::url::StoreUrl;
 use crate::error::Error;
 use crate::real_time;
 
 /// A statement's parameter. Giving its type saves preparing the statement first.
-pub(super) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
+pub(crate) type Argument<'a> = (&'a (dyn ToSql + Sync), Type);
 
 /// Dropping it closes the socket at once, which ends any transaction.
-pub(super) struct Connection {
+pub(crate) struct Connection {
     pub client: Client,
     warnings: Arc<AtomicU64>,
     _driver: AbortOnDropHandle<()>,
@@ -43,7 +44,7 @@ impl Connection {
 }
 
 /// The hosts of a URL.
-pub(super) struct Hosts {
+pub(crate) struct Hosts {
     all: Vec<(Config, MakeRustlsConnect)>,
     timeout: Duration,
     /// The index of the one that last gave a connection.
@@ -53,6 +54,12 @@ pub(super) struct Hosts {
 impl Hosts {
     pub fn new(all: Vec<(Config, MakeRustlsConnect)>, timeout: Duration) -> Self {
         Self { all, timeout, primary: AtomicUsize::new(0) }
+    }
+
+    /// Those of a URL, whatever store it names.
+    pub fn of_url(url: &str) -> Result<Self, Error> {
+        let url = StoreUrl::parse(url)?;
+        Ok(Self::new(url.hosts, url.connect_timeout))
     }
 
     /// Connects to the host that takes writes. Its notifications go to `listener`, if there is one.

@@ -18,9 +18,9 @@ const RETRY_FOR: Duration = Duration::from_secs(15);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 /// The result of one try at a call.
-pub(super) type TryResult<T> = Result<T, Fault>;
+pub(crate) type TryResult<T> = Result<T, Fault>;
 
-pub(super) enum Fault {
+pub(crate) enum Fault {
     /// The connection is gone, or leads to a server that takes no writes. Another may do better.
     Lost(Error),
     /// The server has refused, and would do so again.

@@ -23,7 +23,7 @@ use crate::error::{Error, Result, joined};
 use crate::raw::{Head, Position, Span, Stored};
 use crate::real_time::{sleep, timeout};
 use crate::store::{
-    Dump, EventLog, KeyedState, Opening, Page, Range, Scan, SharedStore, StateBatch, StateKey,
+    Dump, EventLog, KeyedState, LogPage, Opening, Range, Scan, SharedStore, StateBatch, StateKey,
     Store, Turn, UpgradeCheck, Upkeep,
 };
 
@@ -143,7 +143,7 @@ impl EventLog for Postgres {
         Ok(Box::new(self.turns.take().await?))
     }
 
-    async fn read(&self, scan: Scan) -> Result<Page> {
+    async fn read(&self, scan: Scan) -> Result<LogPage> {
         self.client.heads.check()?;
         if let Some(page) = self.client.heads.page(&scan) {
             return Ok(page);
@@ -164,6 +164,11 @@ impl KeyedState for Postgres {
     async fn range(&self, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
         let client = self.client.clone();
         in_task(async move { keyed::range(&client, Via::Pool, &range).await }).await
+    }
+
+    async fn count(&self, range: Range) -> Result<u64> {
+        let client = self.client.clone();
+        in_task(async move { keyed::count(&client, &range).await }).await
     }
 
     async fn remove_unchanged(&self, entries: Vec<(StateKey, Bytes)>) -> Result<()> {

@@ -14,7 +14,7 @@ use tokio_postgres::Row;
 use super::rows::checksum;
 use crate::error::{Error, Result};
 use crate::raw::{Head, Position, Span, Stored};
-use crate::store::{Page, Scan};
+use crate::store::{LogPage, Scan};
 
 /// The memory for the newest records, from which followers near the head read.
 const RECENT_BYTES: usize = 16 << 20;
@@ -132,7 +132,7 @@ impl HeadTracker {
     }
 
     /// Answers a scan near the head, if that can be done from memory.
-    pub fn page(&self, scan: &Scan) -> Option<Page> {
+    pub fn page(&self, scan: &Scan) -> Option<LogPage> {
         let filter = scan.clauses.as_deref().filter(|_| !scan.may_sweep);
         if scan.clauses.is_some() && scan.span.len() > LONGEST_FILTERED_SCAN {
             return None;

@@ -26,9 +26,20 @@ pub(super) async fn range(
 ) -> Result<Vec<(StateKey, Bytes)>> {
     // NULL stands for no limit.
     let limit = i64::try_from(range.limit).ok();
-    let arguments: [Argument<'_>; _] =
-        [(&range.from.0, Type::BYTEA), (&range.to.0, Type::BYTEA), (&limit, Type::INT8)];
-    Ok(entries(&client.call(via, "range_state", &arguments).await?))
+    let mut arguments = bounds(range);
+    arguments.push((&limit, Type::INT8));
+    let function = if range.backwards { "range_state_desc" } else { "range_state_asc" };
+    Ok(entries(&client.call(via, function, &arguments).await?))
+}
+
+pub(super) async fn count(client: &StoreClient, range: &Range) -> Result<u64> {
+    let rows = client.call(Via::Pool, "count_state", &bounds(range)).await?;
+    Ok(rows.iter().map(|row| row.get::<_, i64>(0) as u64).sum())
+}
+
+fn bounds(range: &Range) -> Vec<Argument<'_>> {
+    let Range { from, to, values_below, .. } = range;
+    vec![(&from.0, Type::BYTEA), (&to.0, Type::BYTEA), (values_below, Type::BYTEA)]
 }
 
 pub(super) async fn remove_unchanged(

@@ -38,4 +38,6 @@ mod turn;
 mod upkeep;
 mod url;
 
+pub(crate) use self::connection::{Argument, Connection, Hosts};
+pub(crate) use self::fault::{Fault, TryResult};
 pub(super) use self::handle::Postgres;

@@ -13,7 +13,7 @@ use super::connection::Argument;
 use super::rows::checksum;
 use crate::error::{Error, Result};
 use crate::raw::{Position, Span, Stored};
-use crate::store::{Page, Scan, Term, TypeFilter, missing};
+use crate::store::{LogPage, Scan, Term, TypeFilter, missing};
 
 /// Enough for the 64 clients of the benchmark `pg-64`, each with two models to load.
 const SCANS_PER_STATEMENT: usize = 128;
@@ -22,7 +22,7 @@ const SCANS_PER_STATEMENT: usize = 128;
 /// bounds the statement's memory, and the time that short scans wait behind it.
 const LONG_SCANS_PER_STATEMENT: usize = 8;
 
-pub(super) type ScanRequest = (Scan, oneshot::Sender<Result<Page>>);
+pub(super) type ScanRequest = (Scan, oneshot::Sender<Result<LogPage>>);
 
 /// Answers scans for ever. A few of these run side by side, so that one long scan holds up few others.
 pub(super) async fn serve(
@@ -68,7 +68,7 @@ pub(super) async fn search(
     via: Via<'_>,
     scans: &[Scan],
     backwards: bool,
-) -> Result<Vec<Result<Page>>> {
+) -> Result<Vec<Result<LogPage>>> {
     let function = if backwards { "search_desc" } else { "search_asc" };
     let clauses = ClauseColumns::of(scans);
     let mut answers: Vec<_> = scans.iter().map(|_| ScanAnswer::default()).collect();
@@ -96,7 +96,7 @@ struct ScanAnswer {
 }
 
 impl ScanAnswer {
-    fn into_page(mut self, scan: &Scan) -> Result<Page> {
+    fn into_page(mut self, scan: &Scan) -> Result<LogPage> {
         self.records.sort_unstable_by_key(|(stored, _)| stored.position);
         if scan.backwards {
             self.records.reverse();
@@ -177,7 +177,7 @@ impl ClauseColumns {
 }
 
 /// Reads the first page of a span by itself.
-pub(super) async fn read_span(client: &StoreClient, via: Via<'_>, span: Span) -> Result<Page> {
+pub(super) async fn read_span(client: &StoreClient, via: Via<'_>, span: Span) -> Result<LogPage> {
     let scan = Scan::everything(span);
     match client.heads.page(&scan) {
         Some(page) => Ok(page),

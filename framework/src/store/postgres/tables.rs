@@ -175,6 +175,7 @@ impl StorePlace<'_> {
         let mut sql = include_str!("sql/functions.sql").to_owned();
         for order in ["asc", "desc"] {
             sql += &include_str!("sql/search.sql").replace("{order}", order);
+            sql += &include_str!("sql/range.sql").replace("{order}", order);
         }
         let sql = sql.replace("{schema}", self.schema).replace("{planner}", PLANNER_SETTINGS);
         self.connection.execute(&sql).await

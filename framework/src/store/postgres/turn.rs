@@ -29,7 +29,7 @@ use super::{keyed, search};
 use crate::error::{Error, Result};
 use crate::raw::{Head, Position, Span};
 use crate::real_time;
-use crate::store::{Commit, CommitError, Durable, Page, Range, StateKey, Turn};
+use crate::store::{Commit, CommitError, Durable, LogPage, Range, StateKey, Turn};
 
 /// A node is busy if it wants a turn within this long of its last. It is also how long a turn that
 /// was asked for ahead is kept without work.
@@ -305,7 +305,7 @@ impl Turn for PostgresTurn {
         self.head
     }
 
-    async fn read(&mut self, span: Span) -> Result<Page> {
+    async fn read(&mut self, span: Span) -> Result<LogPage> {
         search::read_span(&self.turns.client, self.via(), span).await
     }
 

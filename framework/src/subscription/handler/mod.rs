@@ -1,21 +1,23 @@
 //! Named handlers, which keep read models outside Bailiwick.
 
+mod control;
 mod format_1;
 mod runner;
 mod work;
 
 use async_trait::async_trait;
-use serde::Serialize;
 
+pub(crate) use self::control::ask_for_reset;
+pub use self::control::{HandlerControl, HandlerStatus};
 pub(crate) use self::format_1::{old_handler_position, upgrade_handlers};
-pub(crate) use self::runner::{is_in_handler_of, register_handler};
+#[cfg(feature = "postgres")]
+pub(crate) use self::runner::BACKOFF;
+pub(crate) use self::runner::{ResetFn, is_in_handler_of, register_handler};
 pub(crate) use self::work::HandlerWork;
 use super::Batch;
-use crate::error::{BoxError, Result};
+use crate::error::BoxError;
 use crate::event::Event;
-use crate::follow::FollowerState;
 use crate::raw::{Position, Query};
-use crate::store::Store;
 
 /// Receives every event of its types in log order, batch by batch, on one node at a time.
 ///
@@ -44,31 +46,13 @@ pub trait Handler: Send + 'static {
     }
 }
 
-/// How a handler stands.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct HandlerStatus {
-    /// Its name.
-    pub name: String,
-    /// It has handled its events up to here.
-    pub position: Position,
-    /// How many positions that is behind the head. It is zero for a retired handler.
-    pub lag: u64,
-    /// Why its last try failed, if it did.
-    pub error: Option<String>,
-    /// Whether the running releases no longer register it.
-    pub is_retired: bool,
-}
-
-impl HandlerStatus {
-    pub(crate) async fn all(store: &dyn Store, head: Position) -> Result<Vec<Self>> {
-        let status = |(_, FollowerState::<HandlerWork> { roster, work })| Self {
-            position: work.handled,
-            lag: roster.lag(work.handled, head),
-            error: roster.error(),
-            is_retired: roster.is_retired,
-            name: roster.name,
-        };
-        Ok(FollowerState::all(store).await?.into_iter().map(status).collect())
-    }
+/// A handler whose effects can be cleared, so that it builds them again from the start of the log.
+///
+/// Register it with [`Builder::resettable_handler`](crate::Builder::resettable_handler). No other
+/// handler can be reset, so an operator cannot have mails sent again by mistake.
+#[async_trait]
+pub trait Resettable: Handler {
+    /// Deletes all that it has built, and its own cursor if it keeps one. After an error or a crash
+    /// it is called again.
+    async fn reset(&mut self) -> Result<(), BoxError>;
 }

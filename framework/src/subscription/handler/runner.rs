@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Handler;
 use super::work::{BegunEvent, HandlerTurn, HandlerWork};
+use super::{Handler, HandlerControl};
 use crate::actor::{ChildSpec, Worker};
 use crate::cluster::{NodeId, POLL_PERIOD};
 use crate::error::{BoxError, Error, Result, guarded_async};
@@ -24,7 +25,7 @@ use crate::subscription::Batch;
 use crate::subscription::backoff::Backoff;
 use crate::subscription::catch_up::BatchReader;
 
-const BACKOFF: Backoff =
+pub(crate) const BACKOFF: Backoff =
     Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(30) };
 
 tokio::task_local! {
@@ -41,12 +42,16 @@ fn in_handler(error: BoxError) -> Error {
     Error::Program(error.to_string())
 }
 
+/// [`Resettable::reset`](super::Resettable::reset) of a handler.
+pub(crate) type ResetFn<H> = fn(&mut H) -> BoxFuture<'_, Result<(), BoxError>>;
+
 pub(crate) async fn register_handler<H: Handler>(
     hub: &Arc<Hub>,
     name: &str,
     starts: &Starts,
     mut handler: H,
-) -> Result<Registration> {
+    reset: Option<ResetFn<H>>,
+) -> Result<(Registration, HandlerControl)> {
     let log = &hub.log;
     let selection = Selection::typed(handler.query()).checked(&log.types)?;
     let definition = log.fingerprint(&selection.query, &EventSet::of::<H::Event>())?;
@@ -59,8 +64,11 @@ pub(crate) async fn register_handler<H: Handler>(
         return Err(starts.missing(FollowerKind::Handler, name));
     }
     let follower = Arc::new(follower);
+    let control = HandlerControl::new(follower.clone(), selection.query.clone());
     let runner = Arc::new(Runner {
         follower: follower.clone(),
+        control: control.clone(),
+        reset,
         hub: hub.clone(),
         selection,
         handler: Mutex::new(handler),
@@ -68,11 +76,17 @@ pub(crate) async fn register_handler<H: Handler>(
     });
     let make = move || HandlerActor { runner: runner.clone(), task: None };
     let actor = ChildSpec::worker(format!("handler `{name}`"), make);
-    Ok(Registration::new(follower, actor, |_, _| {}))
+    let is_resettable = reset.is_some();
+    let prepare = move |state: &mut FollowerState<HandlerWork>, _| {
+        state.work.is_resettable = is_resettable;
+    };
+    Ok((Registration::new(follower, actor, prepare), control))
 }
 
 struct Runner<H: Handler> {
     follower: Arc<Follower<HandlerWork>>,
+    control: HandlerControl,
+    reset: Option<ResetFn<H>>,
     hub: Arc<Hub>,
     selection: Selection<H::Event>,
     handler: Mutex<H>,
@@ -119,8 +133,48 @@ impl<H: Handler> Runner<H> {
                     BACKOFF.after(failures)
                 }
             };
-            self.stopping.run_until_cancelled(real_time::sleep(pause)).await;
+            self.unless_interrupted(real_time::sleep(pause)).await;
         }
+    }
+
+    /// `None` if the app stops first, or a reset is asked for.
+    async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let reset_is_due = async {
+            loop {
+                self.control.reset_may_be_due().await;
+                if self.follower.load().await.is_ok_and(|it| it.value.work.is_reset_due) {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.stopping.cancelled() => None,
+            output = work => Some(output),
+            () = reset_is_due, if self.reset.is_some() => None,
+        }
+    }
+
+    async fn reset(&self, handler: &mut H) -> Result<()> {
+        let Some(reset) = self.reset else {
+            // Another release may have cleared half of it, so going on would leave gaps.
+            let message =
+                "a reset has been asked for, and this release cannot do it; deploy one that can";
+            return Err(Error::Program(message.into()));
+        };
+        tokio::select! {
+            cleared = reset(handler) => cleared.map_err(in_handler)?,
+            () = self.follower.log.node.lease_lost() => return Ok(()),
+        }
+        let mark = |state: &mut FollowerState<HandlerWork>| {
+            if state.work.lease.is_held_by(self.follower.node()) {
+                state.mark_reset();
+            }
+            Ok(())
+        };
+        self.follower.update(mark).await?;
+        self.control.announce_progress();
+        Ok(())
     }
 
     fn reader(&self, after: Position) -> BatchReader<H::Event> {
@@ -131,6 +185,9 @@ impl<H: Handler> Runner<H> {
     async fn follow(&self, failures: &mut u32) -> Result<()> {
         let Some(state) = self.take_turn().await? else { return Ok(()) };
         let mut handler = self.handler.lock().await;
+        if state.work.is_reset_due {
+            return self.reset(&mut handler).await;
+        }
         let start = match handler.position().await.map_err(in_handler)? {
             Some(own) if own != state.work.own_cursor && state.roster.is_mixed() => {
                 // What the releases have listed begins somewhere else.
@@ -140,7 +197,7 @@ impl<H: Handler> Runner<H> {
             _ => state.work.handled,
         };
         let mut reader = self.reader(start);
-        while let Some(batch) = self.stopping.run_until_cancelled(reader.next()).await {
+        while let Some(batch) = self.unless_interrupted(reader.next()).await {
             let mut batch = batch?;
             // The turn is read after the batch. A node that was frozen finds out here that another
             // has taken over, and any node that a release has joined which wants some of the batch.
@@ -232,7 +289,7 @@ impl<H: Handler> Runner<H> {
         Ok(())
     }
 
-    /// Stores that a batch is done. False if the lease has gone to another node.
+    /// Stores that a batch is done. False if the lease has gone to another node, or a reset is due.
     async fn mark_handled(
         &self,
         batch: &Batch<H::Event>,
@@ -244,7 +301,7 @@ impl<H: Handler> Runner<H> {
         let is_partial = turn == HandlerTurn::PartsOf(position);
         let split = if is_partial { self.split_at(position).await? } else { Vec::new() };
         let mark = |state: &mut FollowerState<HandlerWork>| {
-            if !state.work.lease.is_held_by(self.follower.node()) {
+            if !state.work.lease.is_held_by(self.follower.node()) || state.work.is_reset_due {
                 return Ok(false);
             }
             if is_partial {
@@ -261,7 +318,9 @@ impl<H: Handler> Runner<H> {
             }
             Ok(true)
         };
-        self.follower.update(mark).await
+        let is_marked = self.follower.update(mark).await;
+        self.control.announce_progress();
+        is_marked
     }
 
     async fn move_cursor(&self, own: Position) -> Result<()> {

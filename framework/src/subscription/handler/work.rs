@@ -22,6 +22,17 @@ pub(crate) struct HandlerWork {
     upcoming: BTreeMap<Release, Vec<EventId>>,
     /// The event after `handled`, if some of its parts have been handled.
     pub(super) begun: Option<BegunEvent>,
+    /// Whether the release that joined last can reset it.
+    pub is_resettable: bool,
+    /// Whether a reset has been asked for, and is not complete.
+    pub is_reset_due: bool,
+}
+
+impl HandlerWork {
+    /// How far its effects can be relied on.
+    pub(super) fn position(&self) -> Position {
+        if self.is_reset_due { Position::ZERO } else { self.handled }
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -57,11 +68,19 @@ impl Work for HandlerWork {
 
 impl FollowerState<HandlerWork> {
     /// Goes on from anywhere, and forgets what the releases have listed.
-    pub(super) fn move_to(&mut self, position: Position) {
+    pub fn move_to(&mut self, position: Position) {
         self.work.handled = position;
         self.work.upcoming.clear();
         self.work.begun.take_if(|begun| begun.position != position.next());
         self.roster.move_cursor(position);
+    }
+
+    /// Notes that its effects have been cleared.
+    pub fn mark_reset(&mut self) {
+        self.move_to(Position::ZERO);
+        self.work.begun = None;
+        self.work.own_cursor = Position::ZERO;
+        self.work.is_reset_due = false;
     }
 
     pub(super) fn mark_handled(&mut self, position: Position) {

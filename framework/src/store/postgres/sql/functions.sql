@@ -122,13 +122,15 @@ BEGIN
     FROM unnest(_keys) WITH ORDINALITY AS given(wanted, n) ORDER BY n;
 END $$;
 
-CREATE FUNCTION range_state(
-    _store integer, _known bigint, _time bytea, _from bytea, _to bytea, _limit bigint
-) RETURNS TABLE (_key bytea, _value bytea) LANGUAGE plpgsql STABLE {planner} AS $$
+CREATE FUNCTION count_state(
+    _store integer, _known bigint, _time bytea, _from bytea, _to bytea, _values_below bytea
+) RETURNS bigint LANGUAGE plpgsql STABLE {planner} AS $$
 BEGIN
     PERFORM {schema}.require_head(_store, _known, _time);
-    RETURN QUERY SELECT key, value FROM {schema}.state
-    WHERE store = _store AND key >= _from AND key < _to ORDER BY key LIMIT _limit;
+    RETURN (
+        SELECT count(*) FROM {schema}.state WHERE store = _store AND key >= _from AND key < _to
+        AND (_values_below IS NULL OR value < _values_below)
+    );
 END $$;
 
 -- If `_key` is given, it is swapped from `_old` to `_new`, and all else depends on that.
