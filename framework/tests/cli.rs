@@ -211,3 +211,39 @@ fn no_reading_verb_creates_a_store() {
     }
     assert_eq!(directory.path().read_dir().unwrap().count(), 0);
 }
+
+struct Nights;
+
+#[async_trait]
+impl Handler for Nights {
+    type Event = Booked;
+
+    async fn handle(&mut self, _: &Batch<Booked>) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Resettable for Nights {
+    async fn reset(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn it_resets_a_handler_that_allows_it_and_follows_no_directory() {
+    let directory = TempDir::new().unwrap();
+    let run = |line: &str| run(directory.path(), line);
+    let builder = App::builder().resettable_handler("nights", Nights).handler("mails", Nights);
+    let app = builder.open(directory.path().join("data")).await.unwrap();
+    let receipt = app.append([Booked { room: Room("7".into()), nights: 1 }], None).await.unwrap();
+    app.handler("nights").unwrap().wait_for(&receipt, std::time::Duration::MAX).await.unwrap();
+    app.shutdown().await.unwrap();
+
+    assert!(run("reset data mails").unwrap_err().contains("cannot be reset"));
+    assert!(run("reset data nights").unwrap().contains("will be reset"));
+    let status: Value = serde_json::from_str(&run("status data --json").unwrap()).unwrap();
+    assert_eq!(status["handlers"][1]["position"], 0);
+    assert!(run("read data --json --follow").unwrap_err().contains("cannot be followed"));
+    assert!(run("read data --follow --backwards").unwrap_err().contains("cannot be used with"));
+}

@@ -32,9 +32,13 @@ impl<P: Projection> ViewCall<P> {
     }
 
     /// Encodes a key. If that fails, the call will fail when it is awaited.
-    pub fn key<K: serde::Serialize + ?Sized>(&mut self, key: &K) -> Vec<u8> {
+    pub fn key<K: ?Sized>(
+        &mut self,
+        key: &K,
+        encode: fn(&K, &mut Vec<u8>) -> Result<()>,
+    ) -> Vec<u8> {
         let mut bytes = Vec::new();
-        if let Err(error) = ordered(key, &mut bytes) {
+        if let Err(error) = encode(key, &mut bytes) {
             self.view_reader = Err(error);
         }
         bytes
@@ -85,7 +89,7 @@ pub struct View<P: Projection, T = P> {
 impl<P: Projection> View<P> {
     pub(super) fn new(app: &App, key: &P::Key) -> Self {
         let mut call = ViewCall::new(app);
-        let key = call.key(key);
+        let key = call.key(key, ordered);
         Self { call, key, copy: |state| state.cloned().unwrap_or_default() }
     }
 

@@ -18,6 +18,7 @@ use super::view::{ViewCall, waiting_options};
 use crate::error::{Error, Result};
 use crate::projection::{
     Index, IndexId, List, ListBounds, ListedRow, PageCursor, Prefix, Projection, ViewReader, Wait,
+    ordered, ordered_for_index,
 };
 use crate::raw::Position;
 use crate::real_time::sleep_until;
@@ -77,35 +78,33 @@ impl<P: Projection, K: Serialize + 'static> Views<P, K> {
 
     /// Only keys that begin thus: with these fields of a tuple, or with this text.
     pub fn prefix<Start: Prefix<K> + ?Sized>(mut self, prefix: &Start) -> Self {
-        self.bounds.prefix = self.call.key(prefix);
-        if Start::IS_TEXT {
-            // An encoded string ends with a terminator, where a longer key has more text.
-            self.bounds.prefix.pop();
-        }
+        self.bounds.prefix = self.key(prefix);
+        // An encoded string ends with a zero, where a longer key has more text.
+        self.bounds.prefix.pop_if(|last| Start::IS_TEXT && *last == 0);
         self
     }
 
     /// Only this key and those above it, whichever the direction.
     pub fn from(mut self, key: &K) -> Self {
-        self.bounds.lower = Bound::Included(self.call.key(key));
+        self.bounds.lower = Bound::Included(self.key(key));
         self
     }
 
     /// Only keys above this one, whichever the direction.
     pub fn above(mut self, key: &K) -> Self {
-        self.bounds.lower = Bound::Excluded(self.call.key(key));
+        self.bounds.lower = Bound::Excluded(self.key(key));
         self
     }
 
     /// Only this key and those below it, whichever the direction.
     pub fn to(mut self, key: &K) -> Self {
-        self.bounds.upper = Bound::Included(self.call.key(key));
+        self.bounds.upper = Bound::Included(self.key(key));
         self
     }
 
     /// Only keys below this one, whichever the direction.
     pub fn below(mut self, key: &K) -> Self {
-        self.bounds.upper = Bound::Excluded(self.call.key(key));
+        self.bounds.upper = Bound::Excluded(self.key(key));
         self
     }
 
@@ -178,6 +177,11 @@ impl<P: Projection, K: Serialize + 'static> Views<P, K> {
         stream::once(changes).try_flatten().boxed()
     }
 
+    fn key(&mut self, key: &(impl Serialize + ?Sized)) -> Vec<u8> {
+        let encode = if self.bounds.index.is_some() { ordered_for_index } else { ordered };
+        self.call.key(key, encode)
+    }
+
     async fn start(self) -> Result<(Arc<ViewReader<P>>, List, Wait)> {
         let (view_reader, wait) = self.call.start().await?;
         Ok((view_reader, List { bounds: self.bounds, start: None, limit: self.limit }, wait))
@@ -185,7 +189,7 @@ impl<P: Projection, K: Serialize + 'static> Views<P, K> {
 }
 
 fn with_keys<P: Projection>(rows: Vec<ListedRow<P>>) -> Vec<(P::Key, P)> {
-    rows.into_iter().filter_map(|listed| listed.row).map(|row| (row.key, row.state)).collect()
+    rows.into_iter().map(|ListedRow { row, .. }| (row.key, row.state)).collect()
 }
 
 /// The state of the stream that [`Views::watch`] returns.
@@ -215,7 +219,7 @@ impl<P: Projection> ListWatcher<P> {
             let mut digest = Xxh3Default::new();
             listing.generation.hash(&mut digest);
             for ListedRow { place, row } in &listing.rows {
-                (place, row.as_ref().map(|row| row.changed)).hash(&mut digest);
+                (place, row.changed).hash(&mut digest);
             }
             if self.seen.replace(digest.finish()) != Some(digest.finish()) {
                 return Ok((with_keys(listing.rows), self));

@@ -9,13 +9,13 @@ use std::time::SystemTime;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tokio_postgres::types::{ToSql, Type};
 
-use super::table::{Deletion, MirroredTable, Progress, TableChange, TableRow};
+use super::table::{Deletion, EVENTS_TABLE, MirroredTable, Progress, TableChange, TableRow};
 use super::values::{Jsonb, text};
 use crate::error::{Error, Result};
 use crate::event::EventSet;
 use crate::follow::Hub;
 use crate::log::{JsonConverter, JsonEvent, Log};
-use crate::raw::{Position, Query};
+use crate::raw::Query;
 use crate::subscription::Subscription;
 
 static COLUMNS: [(&str, Type); 12] = [
@@ -92,24 +92,27 @@ pub(super) fn table(hub: Arc<Hub>) -> Result<MirroredTable> {
     let no_types = EventSet { rust_name: "", types: Vec::new() };
     let source = format!("{:032x}", hub.log.fingerprint(&Query::all(), &no_types)?);
     let changes = move |progress: Progress| {
-        let after = if progress.source == source { progress.position } else { Position::ZERO };
+        let progress = progress.of_source(source.clone());
         let changes = EventChanges {
             log: hub.log.clone(),
-            source: source.clone(),
-            after,
-            batches: Subscription::new(hub.clone(), Query::all()).after(after),
+            batches: Subscription::new(hub.clone(), Query::all()).after(progress.position),
+            progress,
             converter: JsonConverter::new(hub.log.clone()),
         };
         stream::try_unfold(changes, EventChanges::next).boxed()
     };
     let changes = Box::new(changes);
-    Ok(MirroredTable { name: "events", columns: &COLUMNS, primary_key: "position, part", changes })
+    Ok(MirroredTable {
+        name: EVENTS_TABLE,
+        columns: &COLUMNS,
+        primary_key: "position, part",
+        changes,
+    })
 }
 
 struct EventChanges {
     log: Arc<Log>,
-    source: String,
-    after: Position,
+    progress: Progress,
     batches: Subscription,
     converter: JsonConverter,
 }
@@ -121,14 +124,10 @@ impl EventChanges {
         for parts in rows.chunk_by_mut(|a, b| a.position == b.position) {
             parts.iter_mut().zip(0..).for_each(|(row, part)| row.part = part);
         }
-        let until = if batch.is_caught_up { Position::MAX } else { batch.position };
-        let change = TableChange {
-            deletions: vec![Deletion::Events(self.after, until)],
-            rows: rows.into_iter().map(|row| row as _).collect(),
-            progress: Progress::at(&self.log, self.source.clone(), batch.position, Vec::new())
-                .await?,
-        };
-        self.after = batch.position;
+        let deletions = vec![Deletion::Events(self.progress.position, batch.position)];
+        self.progress.move_to(batch.position, &self.log).await?;
+        let rows = rows.into_iter().map(|row| row as _).collect();
+        let change = TableChange { deletions, rows, progress: self.progress.clone() };
         Ok(Some((change, self)))
     }
 }

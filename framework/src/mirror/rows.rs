@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
-use serde::Serialize;
+use itertools::Itertools;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::table::{Deletion, MirroredTable, Progress, TableChange, TableRow};
@@ -15,22 +15,13 @@ use super::values::Jsonb;
 use crate::actor::Offloader;
 use crate::error::{Error, Result, guarded};
 use crate::event::encode;
-use crate::event::shape::{Mismatch, Shape};
+use crate::event::shape::Shape;
 use crate::log::Log;
-use crate::projection::{
-    IndexId, List, ListBounds, ListedRow, OwnedRow, Projection, ViewReader, Wait,
-};
+use crate::projection::{ChangedRow, Changes, OwnedRow, Projection, ViewReader};
 use crate::raw::Position;
 use crate::real_time::sleep;
 
-/// A change holds about this many bytes of JSON, and at most this many rows.
-const CHUNK_BYTES: usize = 4 << 20;
-const CHUNK_ROWS: usize = 8192;
-/// Nothing is known yet of the rows' size, so the first change is short.
-const FIRST_CHUNK_ROWS: usize = 16;
-/// Each change may have this many times as many rows as the one before.
-const CHUNK_GROWTH: usize = 4;
-/// Each read makes the projection store its rows, so a table that is current is left alone this long.
+/// Each pass makes the projection store its rows, so a table that is current is left alone this long.
 const PACE: Duration = Duration::from_millis(20);
 
 static COLUMNS: [(&str, Type); 5] = [
@@ -66,9 +57,8 @@ pub(super) fn table<P: Projection>(
             view_reader: view_reader.clone(),
             progress,
             has_reported: false,
-            goal: None,
-            chunk_rows: FIRST_CHUNK_ROWS,
-            shapes: RowShapes::default(),
+            pass: None,
+            shape: Shape::default(),
             offloader: Offloader::default(),
         };
         stream::try_unfold(changes, RowChanges::next).boxed()
@@ -86,21 +76,24 @@ struct RowChanges<P: Projection> {
     view_reader: Arc<ViewReader<P>>,
     progress: Progress,
     has_reported: bool,
-    /// The head that it is catching up with, if it has found more rows than one change holds.
-    goal: Option<Position>,
-    chunk_rows: usize,
-    shapes: RowShapes,
+    /// `None` while the table is caught up.
+    pass: Option<MirrorPass>,
+    /// Rows become JSON as events do, by their shape.
+    shape: Shape,
     offloader: Offloader,
+}
+
+/// Catching up with one head.
+struct MirrorPass {
+    head: Position,
+    changes: Changes,
 }
 
 impl<P: Projection> RowChanges<P> {
     async fn next(mut self) -> Result<Option<(TableChange, Self)>> {
         loop {
-            if self.goal.is_none() {
-                sleep(PACE).await;
-            }
             let mut watch = self.view_reader.watch();
-            let change = self.read().await?;
+            let Some(change) = self.read().await? else { continue };
             // The first is given in any case, so that the table's position is reported.
             if change.progress != self.progress || !self.has_reported {
                 self.has_reported = true;
@@ -114,94 +107,75 @@ impl<P: Projection> RowChanges<P> {
         }
     }
 
-    async fn read(&mut self) -> Result<TableChange> {
-        let goal = match self.goal.take() {
-            Some(goal) => goal,
-            None => self.log.head().await?,
-        };
-        let mut from = self.progress.clone();
-        let (generation, listed) = loop {
-            let bounds = ListBounds::all(Some(IndexId::CHANGES));
-            let list = List { bounds, start: Some(from.place.clone()), limit: self.chunk_rows };
-            let wait = Wait { position: goal, timeout: Duration::MAX };
-            let listing = self.view_reader.list(list, wait).await?;
-            let source = format!("{:016x}", listing.generation.0);
-            if source == from.source {
-                break (listing.generation.0 as i64, listing.rows);
+    /// A pass that has changes left, or has just found none.
+    async fn pass(&mut self) -> Result<MirrorPass> {
+        let head = match self.pass.take() {
+            Some(pass) if !pass.changes.is_used_up() => return Ok(pass),
+            Some(pass) => pass.head,
+            None => {
+                sleep(PACE).await;
+                self.log.head().await?
             }
-            from = Progress { source, ..Progress::default() };
         };
-
-        let is_caught_up = listed.len() < self.chunk_rows;
-        let place = listed.last().map_or(from.place, |last| last.next_start(false));
-        let mut deletions = vec![Deletion::Rows(listed.iter().map(row_id).collect())];
-        if is_caught_up && from.position == Position::ZERO {
-            deletions.push(Deletion::OtherGenerations(generation));
-        }
-        let rows = self.convert(listed, generation).await?;
-        self.goal = (!is_caught_up).then_some(goal);
-        let position = if is_caught_up { goal } else { from.position };
-        let progress = Progress::at(&self.log, from.source, position, place).await?;
-        Ok(TableChange { deletions, rows, progress })
+        let Progress { source, place, .. } = &self.progress;
+        let changes = self.view_reader.changes(source.parse().ok(), place, head).await?;
+        Ok(MirrorPass { head, changes })
     }
 
-    async fn convert(
-        &mut self,
-        listed: Vec<ListedRow<P>>,
-        generation: i64,
-    ) -> Result<Vec<Box<dyn TableRow>>> {
-        let count = listed.len();
-        let state = (std::mem::take(&mut self.shapes), Vec::with_capacity(count));
-        let add = move |(shapes, rows): &mut (RowShapes, Vec<_>), listed: ListedRow<P>| {
-            if let Some(row) = &listed.row {
-                rows.push(guarded(|| shapes.row::<P>(row, row_id(&listed), generation))?);
+    /// `None` if the generation that it was reading has been given up.
+    async fn read(&mut self) -> Result<Option<TableChange>> {
+        let mut pass = self.pass().await?;
+        let Some(changed) = self.view_reader.changed_rows(&mut pass.changes).await? else {
+            return Ok(None);
+        };
+        let generation = pass.changes.generation as i64;
+        let mut progress = self.progress.clone().of_source(pass.changes.generation.to_string());
+        if let Some(last) = changed.last() {
+            progress.place = last.next_start();
+        }
+        let mut deletions =
+            vec![Deletion::Rows(changed.iter().map(|row| row.id().to_vec()).collect())];
+        if pass.changes.is_caught_up() {
+            let is_first_pass = progress.position == Position::ZERO;
+            deletions.extend(is_first_pass.then_some(Deletion::OtherGenerations(generation)));
+            progress.move_to(pass.head, &self.log).await?;
+        } else {
+            self.pass = Some(pass);
+        }
+
+        // A key that was removed and has come back can be there twice. Only its last entry counts.
+        let latest = changed.into_iter().rev().unique_by(|row| row.id().to_vec()).collect_vec();
+        let state = (std::mem::take(&mut self.shape), Vec::<Box<dyn TableRow>>::new());
+        let add = move |(shape, rows): &mut (Shape, Vec<Box<dyn TableRow>>),
+                        changed: ChangedRow| {
+            if let Some(row) = changed.read::<P>()? {
+                rows.push(Box::new(guarded(|| {
+                    convert::<P>(shape, &row, changed.id(), generation)
+                })?));
             }
             Ok(())
         };
-        let (shapes, rows) = self.offloader.try_fold(listed, state, add).await?;
-        self.shapes = shapes;
-        let bytes: usize = rows.iter().map(|row| row.data.len()).sum();
-        if let Some(fitting) = (CHUNK_BYTES * rows.len()).checked_div(bytes) {
-            self.chunk_rows = fitting.min(self.chunk_rows * CHUNK_GROWTH).clamp(1, CHUNK_ROWS);
-        }
-        Ok(rows.into_iter().map(|row| Box::new(row) as _).collect())
+        let (shape, rows) = self.offloader.try_fold(latest.into_iter().rev(), state, add).await?;
+        self.shape = shape;
+        Ok(Some(TableChange { deletions, rows, progress }))
     }
 }
 
-/// In the index of changes, a row's key follows a position.
-fn row_id<P: Projection>(listed: &ListedRow<P>) -> Vec<u8> {
-    listed.place[size_of::<Position>()..].to_vec()
-}
-
-/// Rows become JSON as events do, by their shapes.
-#[derive(Default)]
-struct RowShapes {
-    key: Shape,
-    state: Shape,
-}
-
-impl RowShapes {
-    fn row<P: Projection>(
-        &mut self,
-        row: &OwnedRow<P>,
-        id: Vec<u8>,
-        generation: i64,
-    ) -> Result<ProjectionRow> {
-        let unstorable = |cause: Mismatch| Error::Unstorable {
-            name: P::NAME.into(),
-            problem: cause.to_string(),
-        };
-        Ok(ProjectionRow {
-            key: jsonb(&mut self.key, &row.key).map_err(unstorable)?,
-            data: jsonb(&mut self.state, &row.state).map_err(unstorable)?,
-            position: row.changed.0 as i64,
-            id,
-            generation,
-        })
-    }
-}
-
-fn jsonb(shape: &mut Shape, value: &impl Serialize) -> Result<Jsonb, Mismatch> {
-    let json = shape.learn_to_json(&encode(value)?, |shape| Shape::trace(shape, value))?;
-    Ok(Jsonb::of(&json))
+fn convert<P: Projection>(
+    shape: &mut Shape,
+    row: &OwnedRow<P>,
+    id: &[u8],
+    generation: i64,
+) -> Result<ProjectionRow> {
+    let json =
+        encode(row).and_then(|bytes| shape.learn_to_json(&bytes, |it| Shape::trace(it, row)));
+    let json = json
+        .map_err(|cause| Error::Program(format!("a row of `{}` has no JSON: {cause}", P::NAME)))?;
+    Ok(ProjectionRow {
+        key: Jsonb::of(&json["key"]),
+        data: Jsonb::of(&json["state"]),
+        position: row.changed.0 as i64,
+        id: id.to_vec(),
+        generation,
+    })
 }

@@ -53,10 +53,7 @@ struct MirrorActor {
 #[async_trait]
 impl Worker for MirrorActor {
     async fn step(&mut self) {
-        let Err(error) = self.runner.run().await else {
-            self.failures = 0;
-            return;
-        };
+        let Err(error) = self.runner.run(&mut self.failures).await else { return };
         self.failures += 1;
         self.runner.log_failure(&error, self.failures);
         let report = TableReport { error: Some(error.to_string()), ..TableReport::default() };
@@ -75,7 +72,11 @@ impl MirrorRunner {
         let runner = Arc::new(Self { control, target, tables });
         let make = move || MirrorActor { runner: runner.clone(), failures: 0 };
         let actor = ChildSpec::worker(format!("mirror `{}`", follower.name), make);
-        Registration::new(follower, actor, |state, _| state.work.is_resettable = true)
+        Registration::new(follower, actor, |state, _| {
+            state.work.is_resettable = true;
+            // This node takes over, and may have other tables or another database.
+            state.move_to(Position::ZERO);
+        })
     }
 
     fn follower(&self) -> &Follower<HandlerWork> {
@@ -87,11 +88,15 @@ impl MirrorRunner {
     }
 
     /// Does this node's duty, until that may have changed.
-    async fn run(&self) -> Result<()> {
-        match self.report(&[]).await? {
+    async fn run(&self, failures: &mut u32) -> Result<()> {
+        let duty = self.update_document(|_| {}).await?;
+        if duty != MirrorDuty::Reset {
+            *failures = 0;
+        }
+        match duty {
             MirrorDuty::StandBy => self.control.reset_may_be_due().await,
             MirrorDuty::Reset => {
-                self.target.reset().await?;
+                self.target.reset(&self.tables).await?;
                 let mark = |state: &mut FollowerState<HandlerWork>| {
                     state.mark_reset();
                     Ok(())
@@ -99,6 +104,8 @@ impl MirrorRunner {
                 self.follower().update(mark).await?;
             }
             MirrorDuty::Copy => {
+                // The node that worked before may have had other tables.
+                self.update_document(|state| state.move_to(Position::ZERO)).await?;
                 let reports = watch::Sender::new(vec![TableReport::default(); self.tables.len()]);
                 let copies = (0..self.tables.len()).map(|table| self.keep_current(table, &reports));
                 tokio::select! {
@@ -126,8 +133,26 @@ impl MirrorRunner {
         }
     }
 
-    /// Brings the roster up to date and, if this node is on duty, the status.
     async fn report(&self, reports: &[TableReport]) -> Result<MirrorDuty> {
+        // `None` sorts first, so this is known only once each table has reported.
+        let position = reports.iter().map(|report| report.position).min().flatten();
+        let error = reports.iter().find_map(|report| report.error.clone());
+        let note = |state: &mut FollowerState<HandlerWork>| {
+            if let Some(position) = position {
+                state.move_to(position);
+            }
+            if position.is_some() || error.is_some() {
+                state.roster.set_error(self.follower().release, error.clone());
+            }
+        };
+        self.update_document(note).await
+    }
+
+    /// Brings the roster up to date, and finds this node's duty. If it has one, `change` is made too.
+    async fn update_document(
+        &self,
+        change: impl Fn(&mut FollowerState<HandlerWork>),
+    ) -> Result<MirrorDuty> {
         let follower = self.follower();
         while follower.log.node.holds_lease() {
             let mut document = follower.load().await?;
@@ -138,12 +163,8 @@ impl MirrorRunner {
                 _ if state.work.is_reset_due => MirrorDuty::Reset,
                 _ => MirrorDuty::Copy,
             };
-            // `None` sorts first, so this is known only once each table has reported.
-            let position = reports.iter().map(|report| report.position).min().flatten();
-            let error = reports.iter().find_map(|report| report.error.clone());
-            if duty != MirrorDuty::StandBy && (position.is_some() || error.is_some()) {
-                position.inspect(|position| state.move_to(*position));
-                state.roster.set_error(follower.release, error);
+            if duty != MirrorDuty::StandBy {
+                change(state);
             }
             if document.save(&*follower.log.store, StateBatch::default()).await? {
                 self.control.announce_progress();
@@ -181,7 +202,7 @@ impl MirrorRunner {
             return Err(Error::Invalid(format!(
                 "the mirror's table `{}` shows events up to position {} that this store does not \
                  have, as after a restore; save what you need of it, and reset the mirror",
-                table.name, progress.position
+                table.name, progress.highest
             )));
         }
         let mut changes = (table.changes)(progress.clone());

@@ -7,6 +7,8 @@ use crate::error::Result;
 use crate::log::Log;
 use crate::raw::Position;
 
+pub(super) const EVENTS_TABLE: &str = "events";
+
 pub(super) struct MirroredTable {
     pub name: &'static str,
     pub columns: &'static [(&'static str, Type)],
@@ -22,21 +24,36 @@ pub(super) struct Progress {
     pub source: String,
     /// It shows the log up to here.
     pub position: Position,
-    /// When the event at that position was recorded. A restored store may have another there.
-    pub recorded: String,
     /// For a projection, where to go on in its index of changes.
     pub place: Vec<u8>,
+    /// The highest position that it has shown, from any source.
+    pub highest: Position,
+    /// When the event at that position was recorded. A restored store may have another there.
+    pub recorded: String,
 }
 
 impl Progress {
-    pub async fn at(log: &Log, source: String, position: Position, place: Vec<u8>) -> Result<Self> {
-        Ok(Self { source, position, recorded: recorded_at(log, position).await?, place })
+    /// With another source, it starts again.
+    pub fn of_source(self, source: String) -> Self {
+        if source == self.source {
+            return self;
+        }
+        Self { source, position: Position::ZERO, place: Vec::new(), ..self }
+    }
+
+    pub async fn move_to(&mut self, position: Position, log: &Log) -> Result<()> {
+        self.position = position;
+        if position > self.highest {
+            self.highest = position;
+            self.recorded = recorded_at(log, position).await?;
+        }
+        Ok(())
     }
 
     /// Whether the log still has the events that the table shows.
     pub async fn is_of(&self, log: &Log) -> Result<bool> {
-        Ok(self.position <= log.head().await?
-            && self.recorded == recorded_at(log, self.position).await?)
+        Ok(self.highest <= log.head().await?
+            && self.recorded == recorded_at(log, self.highest).await?)
     }
 }
 

@@ -14,7 +14,7 @@ use tokio_postgres::types::Type;
 use uuid::Uuid;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::table::{Deletion, MirroredTable, Progress, TableChange};
+use super::table::{Deletion, EVENTS_TABLE, MirroredTable, Progress, TableChange};
 use crate::error::{Error, Result};
 use crate::raw::Position;
 use crate::real_time::timeout;
@@ -24,17 +24,21 @@ const PROGRESS_TABLE: &str = "mirrored";
 /// PostgreSQL cuts a longer name short in silence.
 const MAX_NAME_BYTES: usize = 63;
 
-/// The time-outs free the locks of a node that has frozen, and report a wait for somebody else's.
+/// The time-outs free the locks of a node that has frozen, and keep a table that somebody has locked
+/// from holding up the others.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '15s';
-    SET LOCAL lock_timeout = '20s'";
-/// After this a connection is given up for dead. Deleting a whole generation's rows must fit.
-const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(600);
+    SET LOCAL lock_timeout = '2s'";
+/// After this a connection is given up for dead.
+const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+/// The same for a transaction that goes through a whole table.
+const WHOLE_TABLE_TIMEOUT: Duration = Duration::from_secs(1800);
 
 pub(super) struct Target {
     hosts: Hosts,
-    /// Quoted.
+    /// These two are quoted.
     schema: String,
+    progress_table: String,
     /// The id of the store that is mirrored.
     store: String,
     /// All tables share it. It is taken out for a transaction, and put back only if that commits.
@@ -60,6 +64,7 @@ impl Target {
         Ok(Self {
             hosts: Hosts::of_url(url)?,
             schema: escape_identifier(schema),
+            progress_table: format!("{}.{PROGRESS_TABLE}", escape_identifier(schema)),
             store: store.to_string(),
             connection: Mutex::default(),
         })
@@ -70,7 +75,11 @@ impl Target {
     }
 
     /// Runs `work` in a transaction. It gets the connection, and gives it back with its result.
-    async fn transaction<T, F>(&self, work: impl FnOnce(Connection) -> F) -> Result<T>
+    async fn transaction<T, F>(
+        &self,
+        limit: Duration,
+        work: impl FnOnce(Connection) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = TryResult<(Connection, T)>>,
     {
@@ -86,27 +95,35 @@ impl Target {
             *idle = Some(connection);
             TryResult::Ok(output)
         };
-        let too_slow =
-            |_| Error::store(format!("PostgreSQL has not answered for {TRANSACTION_TIMEOUT:?}"));
-        Ok(timeout(TRANSACTION_TIMEOUT, run).await.map_err(too_slow)??)
+        let too_slow = |_| Error::store(format!("PostgreSQL has not answered for {limit:?}"));
+        Ok(timeout(limit, run).await.map_err(too_slow)??)
     }
 
     /// Creates the schema and the table of progress, unless they are there. It asks first, since
     /// `IF NOT EXISTS` needs the right to create too.
     async fn prepare_schema(&self, connection: &Connection) -> TryResult<()> {
-        let schema = &self.schema;
-        let progress = self.qualified(PROGRESS_TABLE);
-        let lock = xxh3_64(progress.as_bytes()) as i64;
+        let Self { schema, progress_table, .. } = self;
+        let lock = xxh3_64(progress_table.as_bytes()) as i64;
+        let look = "SELECT current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII'),
+            to_regnamespace($1) IS NOT NULL, to_regclass($2) IS NOT NULL";
         connection.query("SELECT pg_advisory_xact_lock($1)", &[(&lock, Type::INT8)]).await?;
-        if !exists(connection, "to_regnamespace", schema).await? {
+        let found =
+            connection.query(look, &[(schema, Type::TEXT), (progress_table, Type::TEXT)]).await?;
+        let [takes_any_text, has_schema, has_table] =
+            [0, 1, 2].map(|column| found.iter().any(|row| row.get(column)));
+        if !takes_any_text {
+            let message = "the mirror's database must have the encoding UTF8, to hold any text";
+            return Err(Error::Invalid(message.into()).into());
+        }
+        if !has_schema {
             connection.execute(&format!("CREATE SCHEMA {schema}")).await?;
         }
-        if !exists(connection, "to_regclass", &progress).await? {
+        if !has_table {
             let create = format!(
-                "CREATE TABLE {progress} (
-                    name text PRIMARY KEY, position bigint NOT NULL DEFAULT 0,
-                    recorded text NOT NULL DEFAULT '', store text NOT NULL,
-                    source text NOT NULL DEFAULT '', place bytea NOT NULL DEFAULT ''
+                "CREATE TABLE {progress_table} (
+                    name text PRIMARY KEY, position bigint NOT NULL, relation regclass NOT NULL,
+                    store text NOT NULL, source text NOT NULL, place bytea NOT NULL,
+                    highest bigint NOT NULL, recorded text NOT NULL
                 )"
             );
             connection.execute(&create).await?;
@@ -114,38 +131,36 @@ impl Target {
         Ok(())
     }
 
+    /// How far a table has come, provided that the one of this name is the one that a mirror created.
+    async fn progress(&self, connection: &Connection, table: &str) -> TryResult<Option<Progress>> {
+        let select = format!(
+            "SELECT source, position, place, highest, recorded FROM {}
+            WHERE name = $1 AND relation = to_regclass($2) FOR UPDATE",
+            self.progress_table
+        );
+        let arguments: [Argument<'_>; _] =
+            [(&table, Type::TEXT), (&self.qualified(table), Type::TEXT)];
+        Ok(connection.query(&select, &arguments).await?.first().map(|row| Progress {
+            source: row.get(0),
+            position: Position(row.get::<_, i64>(1) as u64),
+            place: row.get(2),
+            highest: Position(row.get::<_, i64>(3) as u64),
+            recorded: row.get(4),
+        }))
+    }
+
     /// Creates a table unless the mirror has done so before, and returns how far it has come.
     pub async fn prepare(&self, table: &MirroredTable) -> Result<Progress> {
-        let progress = self.qualified(PROGRESS_TABLE);
-        let name = self.qualified(table.name);
-        self.transaction(|connection| async {
+        self.transaction(USUAL_TIMEOUT, |connection| async {
             self.prepare_schema(&connection).await?;
-            let others = format!("SELECT FROM {progress} WHERE store <> $1");
-            if !connection.query(&others, &[(&self.store, Type::TEXT)]).await?.is_empty() {
-                return Err(Fault::Final(Error::Invalid(format!(
-                    "the schema {} mirrors another store; give this mirror another schema, or \
-                     reset it to overwrite that",
-                    self.schema
-                ))));
-            }
-            let select =
-                format!("SELECT source, position, recorded, place FROM {progress} WHERE name = $1");
-            let own = connection.query(&select, &[(&table.name, Type::TEXT)]).await?.pop();
-            if let Some(row) = own
-                && exists(&connection, "to_regclass", &name).await?
-            {
-                let position = Position(row.get::<_, i64>(1) as u64);
-                let progress = Progress {
-                    source: row.get(0),
-                    position,
-                    recorded: row.get(2),
-                    place: row.get(3),
-                };
+            self.refuse_other_store(&connection, table.name).await?;
+            if let Some(progress) = self.progress(&connection, table.name).await? {
                 return Ok((connection, progress));
             }
-            // This fails if somebody else has a table of that name.
+            let name = self.qualified(table.name);
             let columns = table.columns.iter().map(|(name, ty)| format!("{name} {ty}")).join(", ");
             let key = table.primary_key;
+            // This fails if somebody else has a table of that name.
             connection
                 .execute(&format!("CREATE TABLE {name} ({columns}, PRIMARY KEY ({key}))"))
                 .await?;
@@ -155,27 +170,49 @@ impl Target {
         .await
     }
 
-    async fn start_afresh(&self, connection: &Connection, table: &str) -> TryResult<()> {
-        let upsert = format!(
-            "INSERT INTO {} (name, store) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE
-            SET store = $2, position = DEFAULT, recorded = DEFAULT, source = DEFAULT, place = DEFAULT",
-            self.qualified(PROGRESS_TABLE)
-        );
-        connection.query(&upsert, &[(&table, Type::TEXT), (&self.store, Type::TEXT)]).await?;
-        Ok(())
+    async fn refuse_other_store(&self, connection: &Connection, table: &str) -> TryResult<()> {
+        let select =
+            format!("SELECT FROM {} WHERE name IN ($1, $2) AND store <> $3", self.progress_table);
+        let arguments: [Argument<'_>; _] =
+            [(&table, Type::TEXT), (&EVENTS_TABLE, Type::TEXT), (&self.store, Type::TEXT)];
+        if connection.query(&select, &arguments).await?.is_empty() {
+            return Ok(());
+        }
+        Err(Fault::Final(Error::Invalid(format!(
+            "the schema {} mirrors another store; give this mirror another schema, or reset it to \
+             overwrite that",
+            self.schema
+        ))))
     }
 
-    /// Empties every table that a mirror has created in this schema.
-    pub async fn reset(&self) -> Result<()> {
-        self.transaction(|connection| async {
+    async fn forget(&self, connection: &Connection, table: &str) -> TryResult<()> {
+        let delete = format!("DELETE FROM {} WHERE name = $1", self.progress_table);
+        connection.query(&delete, &[(&table, Type::TEXT)]).await.map(drop)
+    }
+
+    async fn start_afresh(&self, connection: &Connection, table: &str) -> TryResult<()> {
+        self.forget(connection, table).await?;
+        let insert = format!(
+            "INSERT INTO {} VALUES ($1, 0, to_regclass($2), $3, '', '', 0, '')",
+            self.progress_table
+        );
+        let name = self.qualified(table);
+        let arguments: [Argument<'_>; _] =
+            [(&table, Type::TEXT), (&name, Type::TEXT), (&self.store, Type::TEXT)];
+        connection.query(&insert, &arguments).await.map(drop)
+    }
+
+    /// Empties those of these tables that a mirror has created.
+    pub async fn reset(&self, tables: &[MirroredTable]) -> Result<()> {
+        self.transaction(USUAL_TIMEOUT, |connection| async {
             self.prepare_schema(&connection).await?;
-            let select = format!("SELECT name FROM {} FOR UPDATE", self.qualified(PROGRESS_TABLE));
-            for row in connection.query(&select, &[]).await? {
-                let name = self.qualified(row.get(0));
-                if exists(&connection, "to_regclass", &name).await? {
-                    connection.execute(&format!("TRUNCATE {name}")).await?;
+            for MirroredTable { name, .. } in tables {
+                if self.progress(&connection, name).await?.is_some() {
+                    connection.execute(&format!("TRUNCATE {}", self.qualified(name))).await?;
+                    self.start_afresh(&connection, name).await?;
+                } else {
+                    self.forget(&connection, name).await?;
                 }
-                self.start_afresh(&connection, row.get(0)).await?;
             }
             Ok((connection, ()))
         })
@@ -189,7 +226,10 @@ impl Target {
         from: &Progress,
         change: &TableChange,
     ) -> Result<()> {
-        self.transaction(|connection| async {
+        let is_sweep = |it: &Deletion| matches!(it, Deletion::OtherGenerations(_));
+        let limit =
+            if change.deletions.iter().any(is_sweep) { WHOLE_TABLE_TIMEOUT } else { USUAL_TIMEOUT };
+        self.transaction(limit, |connection| async {
             self.move_on(&connection, table.name, from, &change.progress).await?;
             let name = self.qualified(table.name);
             for deletion in &change.deletions {
@@ -219,9 +259,10 @@ impl Target {
         to: &Progress,
     ) -> TryResult<()> {
         let update = format!(
-            "UPDATE {} SET (source, position, place, recorded) = ($6, $7, $8, $9)
-            WHERE (name, store, source, position, place) = ($1, $2, $3, $4, $5) RETURNING true",
-            self.qualified(PROGRESS_TABLE)
+            "UPDATE {} SET (source, position, place, recorded, highest) = ($6, $7, $8, $9, $10)
+            WHERE (name, store, source, position, place) = ($1, $2, $3, $4, $5)
+            AND relation = to_regclass($11) RETURNING true",
+            self.progress_table
         );
         let [old_position, new_position] = [from, to].map(|progress| as_bigint(progress.position));
         let arguments: [Argument<'_>; _] = [
@@ -234,19 +275,17 @@ impl Target {
             (&new_position, Type::INT8),
             (&to.place, Type::BYTEA),
             (&to.recorded, Type::TEXT),
+            (&as_bigint(to.highest), Type::INT8),
+            (&self.qualified(table), Type::TEXT),
         ];
         if connection.query(&update, &arguments).await?.is_empty() {
-            let message = format!("another node has written to the mirror's table `{table}`");
+            let message = format!(
+                "the mirror's table `{table}` has been dropped, or another node has written to it"
+            );
             return Err(Fault::Lost(Error::store(message)));
         }
         Ok(())
     }
-}
-
-/// Whether one of PostgreSQL's `to_reg…` functions finds a quoted name.
-async fn exists(connection: &Connection, function: &str, name: &str) -> TryResult<bool> {
-    let select = format!("SELECT WHERE {function}($1) IS NOT NULL");
-    Ok(!connection.query(&select, &[(&name, Type::TEXT)]).await?.is_empty())
 }
 
 async fn delete(connection: &Connection, table: &str, deletion: &Deletion) -> TryResult<()> {
@@ -267,5 +306,5 @@ async fn delete(connection: &Connection, table: &str, deletion: &Deletion) -> Tr
 }
 
 fn as_bigint(position: Position) -> i64 {
-    position.0.try_into().unwrap_or(i64::MAX)
+    position.0 as i64
 }

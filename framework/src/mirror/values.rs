@@ -27,10 +27,6 @@ impl Jsonb {
         written.expect("a JSON value can always be written");
         Self(json)
     }
-
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
 }
 
 impl ToSql for Jsonb {

@@ -33,6 +33,8 @@ const SAVE_WRITES: usize = 256 << 10;
 pub(super) struct Appetite {
     /// How many records to fold next.
     pub stretch_records: usize,
+    /// How many of those may be for lookups. Each could leave a clone of its row with a joined event.
+    pub lookup_records: usize,
     /// Whether the states must be stored now, to keep within the memory budget.
     pub is_full: bool,
     /// Whether a save would write no more than is in proportion to the events that it covers.
@@ -40,13 +42,18 @@ pub(super) struct Appetite {
 }
 
 impl Appetite {
-    pub const FIRST: Self =
-        Self { stretch_records: FIRST_STRETCH_RECORDS, is_full: false, is_worth_saving: true };
+    pub const FIRST: Self = Self {
+        stretch_records: FIRST_STRETCH_RECORDS,
+        lookup_records: usize::MAX,
+        is_full: false,
+        is_worth_saving: true,
+    };
 
     /// What suits two tables.
     pub fn with(self, other: Self) -> Self {
         Self {
             stretch_records: self.stretch_records.min(other.stretch_records),
+            lookup_records: self.lookup_records.min(other.lookup_records),
             is_full: self.is_full || other.is_full,
             is_worth_saving: self.is_worth_saving && other.is_worth_saving,
         }

@@ -191,7 +191,7 @@ impl Projector {
                     "the projection `{name}` is not stopped at position {position}"
                 )));
             };
-            lineage.skipped.push(failure);
+            lineage.skip(failure);
             Ok(())
         })
         .await

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
+use itertools::{Either, Itertools};
 use parking_lot::Mutex;
 
 use crate::actor::Offloader;
@@ -132,12 +133,17 @@ pub(super) struct SharedPage {
     /// The event type of each table that it was read for.
     readers: Vec<TypeId>,
     pub records: Arc<Vec<Stored>>,
+    /// The size of those.
+    pub bytes: usize,
     /// It has all candidates up to here.
     pub end: Position,
     record_types: OnceLock<RecordTypes>,
     /// With each query, the [`DecodedRanges`] of some event type.
     decoded: Mutex<Vec<(Arc<Query>, Arc<dyn Any + Send + Sync>)>>,
 }
+
+/// Indices of records in a page.
+type Candidates = Either<Range<usize>, std::vec::IntoIter<usize>>;
 
 /// The stored type of each record of a page, so that a fold need not parse those of others.
 struct RecordTypes {
@@ -166,6 +172,7 @@ impl SharedPage {
         Self {
             query,
             readers,
+            bytes: records.iter().map(|stored| stored.bytes.len()).sum(),
             records,
             end,
             record_types: OnceLock::new(),
@@ -189,15 +196,17 @@ impl SharedPage {
 
     /// The records that a query may match. An upcaster that fails must not stop a fold which has no
     /// need of it.
-    pub fn candidates(&self, records: Range<usize>, types: &Types, query: &Query) -> Vec<usize> {
+    pub fn candidates(&self, records: Range<usize>, types: &Types, query: &Query) -> Candidates {
         if *self.query == *query {
-            return records.collect();
+            return Either::Left(records);
         }
         let RecordTypes { distinct, by_record } =
             self.record_types.get_or_init(|| RecordTypes::of(&self.records));
         let may_match = |(name, version): &(Vec<u8>, u32)| types.may_match(name, *version, query);
         let is_wanted: Vec<_> = distinct.iter().map(may_match).collect();
-        records.filter(|index| by_record[*index].is_none_or(|ty| is_wanted[ty as usize])).collect()
+        let wanted =
+            records.filter(|index| by_record[*index].is_none_or(|ty| is_wanted[ty as usize]));
+        Either::Right(wanted.collect_vec().into_iter())
     }
 
     async fn decode<E: Event>(
@@ -230,7 +239,8 @@ impl SharedPage {
     }
 }
 
-pub(super) fn decode_record<E: Event>(
+#[inline]
+fn decode_record<E: Event>(
     stored: &Stored,
     types: &Types,
     query: &Query,
@@ -273,8 +283,12 @@ pub(super) struct DecodedStretch<E> {
 }
 
 impl SharedStretch {
-    pub fn records(&self) -> impl Iterator<Item = &Stored> {
-        self.0.iter().flat_map(|(page, records)| &page.records[records.clone()])
+    /// About the size of its records.
+    pub fn bytes(&self) -> usize {
+        let share = |(page, records): &(Arc<SharedPage>, Range<usize>)| {
+            page.bytes * records.len() / page.records.len().max(1)
+        };
+        self.0.iter().map(share).sum()
     }
 
     pub fn len(&self) -> usize {

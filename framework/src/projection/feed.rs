@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Projection;
-use super::decoding::{Decoded, Events, SharedStretch, decode_record};
+use super::decoding::{Events, SharedStretch};
 use super::definition::{Definition, TableNumber, TableType};
 use super::generation::{Checkpoint, GenerationKeys, Layout};
 use super::generation_fold::{Halt, failed_at};
@@ -15,9 +15,8 @@ use super::index::Indexes;
 use super::manifest::Failure;
 use super::table::{AnyTable, Table};
 use crate::actor::Offloader;
-use crate::error::Error;
 use crate::event::{Event, Types};
-use crate::raw::{Query, Stored};
+use crate::raw::Query;
 use crate::store::{Document, Store};
 
 /// What a projection can fold: any [`Event`], or one that is [`Joined`](crate::Joined) to rows.
@@ -31,6 +30,10 @@ pub trait Input: SealedInput + Sized + Send + Sync + 'static {
     /// The events as the log has them.
     #[doc(hidden)]
     type Stored: Event;
+
+    /// `None` if it needs lookups.
+    #[doc(hidden)]
+    fn unjoined(stored: Self::Stored) -> Option<Self>;
 
     /// Lists the projections that it looks up directly.
     #[doc(hidden)]
@@ -49,6 +52,11 @@ impl<E: Event> SealedInput for E {}
 impl<E: Event> Input for E {
     type Stored = Self;
 
+    #[inline]
+    fn unjoined(stored: Self) -> Option<Self> {
+        Some(stored)
+    }
+
     fn lookups(_: &mut Vec<TableType>) {}
 
     fn feed(builder: &mut FeedBuilder<'_>, table: TableNumber) -> Feed<Self> {
@@ -65,22 +73,14 @@ pub(super) trait EventFeed<E>: Send + Sync {
     /// The events of the context's stretch, in order.
     async fn events(&mut self, context: &mut FoldContext<'_>) -> Result<Events<E>, Halt>;
 
-    /// How to decode the stretch's records, if no other fold would want the same events.
-    fn unshared_records(&self, _context: &FoldContext<'_>) -> Option<UnsharedRecords<E>> {
+    /// Its query, if the table can decode the stretch for itself because no other wants those events.
+    fn unshared_query(&self, _context: &FoldContext<'_>) -> Option<Arc<Query>> {
         None
     }
 
     /// Lists the tables of its lookups.
     fn tables<'a>(&'a mut self, _out: &mut Vec<&'a mut dyn AnyTable>) {}
 }
-
-pub(super) struct UnsharedRecords<E> {
-    pub query: Arc<Query>,
-    pub decode: RecordDecoder<E>,
-}
-
-/// Adds the events of a record that match a query.
-type RecordDecoder<E> = fn(&Stored, &Types, &Query, &mut Vec<Decoded<E>>) -> Result<(), Error>;
 
 /// One stretch on its way through the tables of a generation.
 pub(super) struct FoldContext<'a> {
@@ -157,10 +157,8 @@ impl<E: Event> EventFeed<E> for LogFeed<E> {
         Ok(events)
     }
 
-    fn unshared_records(&self, context: &FoldContext<'_>) -> Option<UnsharedRecords<E>> {
-        let is_unshared =
-            context.stretch.0.iter().all(|(page, _)| !page.has_several_readers::<E>());
-        let records = || UnsharedRecords { query: self.query.clone(), decode: decode_record };
-        (is_unshared && context.skips.is_empty()).then(records)
+    fn unshared_query(&self, context: &FoldContext<'_>) -> Option<Arc<Query>> {
+        let is_shared = context.stretch.0.iter().any(|(page, _)| page.has_several_readers::<E>());
+        (!is_shared && context.skips.is_empty()).then(|| self.query.clone())
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Projection;
 use super::comparison::{Compared, Comparison};
 use super::generation_fold::{GenerationFold, Halt};
-use super::manifest::{Finding, GenerationId, Lineage, Purpose, Trust};
+use super::manifest::{Failure, Finding, GenerationId, Lineage, Purpose, Trust};
 use super::row_copy::{CopyState, RowCopy};
 use super::shared_scan::Pace;
 use super::view_reader::{RowSource, ViewReader};
@@ -28,6 +28,8 @@ pub(super) struct Folds<P: Projection> {
     next: Option<NextFold<P>>,
     /// Stands for the next generation until its rows have been copied.
     copy: Option<Box<RowCopy>>,
+    /// Whether a copy is due, and could not begin. The projector then tries again soon.
+    pub is_copy_waiting: bool,
     /// Whether a large generation serves this release's readers until the next has caught up.
     pub has_large_stand_in: bool,
     /// A generation that is to be deleted, and what is left of it.
@@ -49,6 +51,7 @@ pub(super) enum Advance {
     GoesOn,
     /// The copying of rows has ended, and the next generation is to be taken up.
     Copied,
+    CopyFailed(Failure),
     /// The next generation has caught up or, while it was only to be compared, has failed.
     Concluded(Option<Finding>),
 }
@@ -66,6 +69,7 @@ impl<P: Projection> Folds<P> {
             live: None,
             next: None,
             copy: None,
+            is_copy_waiting: false,
             has_large_stand_in: false,
             garbage: None,
             save_at: Instant::now(),
@@ -88,6 +92,7 @@ impl<P: Projection> Folds<P> {
         self.next = next;
         self.live = promoted.or(self.live.take().filter(|live| Some(live.id) == lineage.live));
         self.copy.take_if(|copy| Some(copy.id) != lineage.next_id());
+        self.is_copy_waiting = false;
         self.lineage = lineage;
 
         let skipped = &self.lineage.skipped;
@@ -103,6 +108,10 @@ impl<P: Projection> Folds<P> {
                 match RowCopy::take_up(view_reader, id, original).await? {
                     CopyState::Running(copy) => {
                         self.copy = Some(copy);
+                        return Ok(None);
+                    }
+                    CopyState::Waiting => {
+                        self.is_copy_waiting = true;
                         return Ok(None);
                     }
                     CopyState::Lost => return Ok(Some(id)),
@@ -165,9 +174,7 @@ impl<P: Projection> Folds<P> {
                     self.copy = None;
                     Ok(Advance::Copied)
                 }
-                Err(Halt::Failed(failure)) => {
-                    Ok(Advance::Concluded(Some(Finding::Failed(failure))))
-                }
+                Err(Halt::Failed(failure)) => Ok(Advance::CopyFailed(failure)),
                 Err(halt) => Err(Halted::Next(halt)),
             };
         }

@@ -24,7 +24,7 @@ use crate::raw::Position;
 use crate::store::{Document, StateBatch};
 
 /// A generation that nobody reads is stored this often, so that a restart loses little of it.
-const UNREAD_SAVE_PERIOD: Duration = Duration::from_secs(1);
+const UNREAD_SAVE_PERIOD: Duration = Duration::from_secs(3);
 
 /// Why a fold cannot go on.
 pub(super) enum Halt {
@@ -145,7 +145,7 @@ impl<P: Projection> GenerationFold<P> {
 
     /// Folds one stretch towards `target`. After an error the fold is of no use.
     pub async fn advance(&mut self, log: &Log, target: Position, pace: Pace) -> Result<(), Halt> {
-        let stretch = self.cursor.next(log, target, self.appetite.stretch_records, pace).await?;
+        let stretch = self.cursor.next(log, target, self.appetite, pace).await?;
         if stretch.0.is_empty() {
             return Ok(());
         }
@@ -164,11 +164,10 @@ impl<P: Projection> GenerationFold<P> {
             self.rows_stored = self.position();
         }
 
-        let record_bytes = stretch.records().map(|stored| stored.bytes.len()).sum();
         let mut appetites = Vec::new();
         for table in self.tables() {
             // Loading does not count, since shorter stretches would only add to the waits for the store.
-            appetites.push(table.folded(stretch.len(), record_bytes, spent.busy).await);
+            appetites.push(table.folded(stretch.len(), stretch.bytes(), spent.busy).await);
         }
         self.appetite = appetites.into_iter().reduce(Appetite::with).unwrap_or(self.appetite);
         Ok(())
@@ -191,6 +190,7 @@ impl<P: Projection> GenerationFold<P> {
         self.rows_stored = self.position();
         self.appetite = Appetite { is_full: false, is_worth_saving: true, ..self.appetite };
         self.saved = Instant::now();
+        self.cursor.count(0, start.elapsed());
         Ok(start.elapsed())
     }
 }

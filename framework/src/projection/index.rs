@@ -4,7 +4,7 @@
 //! the same batch, and those of its old keys are deleted. So the entries agree with the rows even
 //! where other code has made the old ones.
 
-use std::any::{Any, TypeId, type_name};
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,10 +15,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Projection;
 use super::generation::GenerationKeys;
 use super::index_entry::IndexEntry;
-use super::key::append_ordered;
+use super::key::{key_type_name, ordered_for_index};
 use super::rows::Row;
 use crate::error::{Error, Result};
-use crate::limit::Limit;
 use crate::raw::Position;
 use crate::raw::record::{frames, put_frame, to_bytes};
 use crate::store::StateKey;
@@ -84,7 +83,7 @@ impl IndexId {
     pub const CHANGES: Self = Self([0; Self::BYTES]);
 
     pub fn of<I: Index>() -> Self {
-        let digest = xxh3_64(&to_bytes(&(I::NAME, I::VERSION, type_name::<I::Key>())));
+        let digest = xxh3_64(&to_bytes(&(I::NAME, I::VERSION, key_type_name::<I::Key>())));
         Self((digest as u32).max(1).to_be_bytes())
     }
 
@@ -96,17 +95,9 @@ impl IndexId {
     fn with(self, key: &impl Serialize) -> Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(32);
         bytes.extend(self.0);
-        append_ordered(key, &mut bytes)?;
-        // Users' text often ends up in an index, and must not stop the projection by its length.
-        bytes.truncate(Self::BYTES + Limit::TagBytes.max());
+        ordered_for_index(key, &mut bytes)?;
         Ok(bytes)
     }
-}
-
-/// Bytes that sort as an index sorts this key.
-#[cfg(feature = "testing")]
-pub(crate) fn index_order<I: Index>(key: &I::Key) -> Result<Vec<u8>> {
-    IndexId::of::<I>().with(key)
 }
 
 /// Adds a row's keys in one index, each behind the index's id.
@@ -161,12 +152,22 @@ impl IndexDeclaration {
 }
 
 /// The keys that a row has in all indexes: sorted, each behind its index's id, and each in a frame.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(super) struct IndexKeys(pub Box<[u8]>);
+///
+/// The box keeps a row without any small, so that more rows stay in the processor's cache.
+#[derive(Default)]
+pub(super) struct IndexKeys(Option<Box<Box<[u8]>>>);
 
 impl IndexKeys {
+    pub fn new(framed: &[u8]) -> Self {
+        Self((!framed.is_empty()).then(|| Box::new(framed.into())))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        self.0.as_deref().map_or(&[], |framed| framed)
+    }
+
     fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        frames(&self.0)
+        frames(self.bytes())
     }
 }
 
@@ -214,7 +215,7 @@ impl<P: Projection> Indexes<P> {
         keys.dedup();
         let mut framed = Vec::with_capacity(keys.iter().map(|key| key.len() + 1).sum());
         keys.iter().for_each(|key| put_frame(&mut framed, key));
-        Ok(IndexKeys(framed.into()))
+        Ok(IndexKeys::new(&framed))
     }
 }
 

@@ -32,6 +32,7 @@ pub(super) enum IndexEntry<'a> {
         #[serde(with = "serde_bytes")]
         row_key: &'a [u8],
         changed: Position,
+        row_bytes: usize,
     },
     /// Only the index of changes has these.
     Removal,
@@ -43,7 +44,7 @@ impl<'a> IndexEntry<'a> {
         if row.len() * keys <= COPY_BYTES {
             Self::Copy(row)
         } else {
-            Self::Pointer { row_key, changed }
+            Self::Pointer { row_key, changed, row_bytes: row.len() }
         }
     }
 

@@ -83,9 +83,24 @@ pub(crate) fn ordered<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Resu
     Limit::TagBytes.check(out.len())
 }
 
-/// Adds the key's bytes to `out`, however many they are.
+/// Adds to `out` as many of the key's bytes as an index keeps. Users' text often ends up in an index,
+/// and must not stop the projection by its length.
+pub(crate) fn ordered_for_index<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Result<()> {
+    let start = out.len();
+    append_ordered(key, out)?;
+    out.truncate(start + Limit::TagBytes.max());
+    Ok(())
+}
+
+/// A key type's name without its modules, so that it outlasts a move to another.
+pub(super) fn key_type_name<K>() -> String {
+    let is_in_path = |c: char| c.is_alphanumeric() || c == '_' || c == ':';
+    let paths = type_name::<K>().split_inclusive(|c| !is_in_path(c));
+    paths.filter_map(|path| path.rsplit("::").next()).collect()
+}
+
 #[inline]
-pub(super) fn append_ordered<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Result<()> {
+fn append_ordered<K: Serialize + ?Sized>(key: &K, out: &mut Vec<u8>) -> Result<()> {
     write(key, out).map_err(|cause| Error::Program(format!("a key cannot be stored: {cause}")))
 }
 
@@ -450,6 +465,11 @@ mod tests {
     fn a_hash_set_is_written_as_the_sorted_list_of_its_items() {
         let items = [256_u16, 3, 129, 5];
         assert_eq!(encode(HashSet::from(items)), [1, 0, 3, 1, 0, 5, 1, 0, 129, 1, 1, 0, 0]);
+    }
+
+    #[test]
+    fn a_key_type_is_named_without_its_modules() {
+        assert_eq!(key_type_name::<(Option<String>, Timestamp)>(), "(Option<String>, Timestamp)");
     }
 
     #[test]

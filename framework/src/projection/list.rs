@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use itertools::Either;
+use itertools::{Either, Itertools};
 use serde::Serialize;
 
 use super::definition::OWN_TABLE;
@@ -18,7 +18,7 @@ use super::generation::GenerationKeys;
 use super::index_entry::IndexEntry;
 use super::manifest::GenerationId;
 use super::rows::{self, OwnedRow, RowKey, StoredRow};
-use super::view_reader::{Served, ViewRead};
+use super::view_reader::{Freshness, Served, ViewRead};
 use super::{IndexId, Projection, ViewReader, Wait};
 use crate::actor::Offloader;
 use crate::error::{Error, Result, guarded};
@@ -41,8 +41,13 @@ pub(crate) struct ListBounds {
 
 impl ListBounds {
     pub fn all(index: Option<IndexId>) -> Self {
-        let (lower, upper) = (Bound::Unbounded, Bound::Unbounded);
-        Self { index, prefix: Vec::new(), lower, upper, backwards: false }
+        Self {
+            index,
+            prefix: Vec::new(),
+            lower: Bound::Unbounded,
+            upper: Bound::Unbounded,
+            backwards: false,
+        }
     }
 
     fn base(&self, keys: &GenerationKeys) -> StateKey {
@@ -89,8 +94,7 @@ pub(crate) struct Listing<P: Projection> {
 pub(crate) struct ListedRow<P: Projection> {
     /// Its place in the list's order: its index key if there is one, and then its own key.
     pub place: RowKey,
-    /// `None` for a removal in the index of changes.
-    pub row: Option<OwnedRow<P>>,
+    pub row: OwnedRow<P>,
 }
 
 impl<P: Projection> ListedRow<P> {
@@ -124,8 +128,8 @@ struct Count(ListBounds);
 impl<P: Projection> ViewRead<P> for Count {
     type Output = u64;
 
-    fn needs_stored_rows(&self) -> bool {
-        true
+    fn freshness(&self) -> Freshness {
+        Freshness::Stored
     }
 
     fn index(&self) -> Option<IndexId> {
@@ -146,8 +150,8 @@ impl<P: Projection> ViewRead<P> for Count {
 impl<P: Projection> ViewRead<P> for List {
     type Output = Listing<P>;
 
-    fn needs_stored_rows(&self) -> bool {
-        self.bounds.index.is_some()
+    fn freshness(&self) -> Freshness {
+        if self.bounds.index.is_some() { Freshness::Stored } else { Freshness::InMemory }
     }
 
     fn index(&self) -> Option<IndexId> {
@@ -184,11 +188,11 @@ impl<P: Projection> ViewRead<P> for List {
         let add = move |rows: &mut Vec<_>, (place, stored): FoundEntry| {
             let in_memory = served.memory.as_ref().and_then(|folded| folded.rows.rows.get(&place));
             let row = match in_memory {
-                Some(row) => Some(guarded(|| {
+                Some(row) => guarded(|| {
                     let changed = row.last.position();
                     Ok(StoredRow { changed, key: row.key.clone(), state: row.state.clone() })
-                })?),
-                None => stored.as_deref().map(rows::read::<P>).transpose()?,
+                })?,
+                None => rows::read::<P>(&stored)?,
             };
             rows.push(ListedRow { place, row });
             Ok(())
@@ -198,8 +202,8 @@ impl<P: Projection> ViewRead<P> for List {
     }
 }
 
-/// A place in a list, with the stored row unless that is in memory or removed.
-type FoundEntry = (RowKey, Option<Bytes>);
+/// A place in a list with the stored row, or with no bytes if the row is in memory.
+type FoundEntry = (RowKey, Bytes);
 
 async fn rows_by_key<P: Projection>(
     store: &dyn Store,
@@ -215,7 +219,7 @@ async fn rows_by_key<P: Projection>(
     let own_key = |key: &StateKey| key.0.strip_prefix(&base.0[..]).map(RowKey::from);
     let last = stored.last().filter(|_| is_cut_short).and_then(|(key, _)| own_key(key));
     let mut found: BTreeMap<_, _> =
-        stored.into_iter().filter_map(|(key, row)| Some((own_key(&key)?, Some(row)))).collect();
+        stored.into_iter().filter_map(|(key, row)| Some((own_key(&key)?, row))).collect();
 
     // A bound that does not begin with `base` lies above all rows.
     if let (Some(rows), Some(from)) = (memory, own_key(&range.from)) {
@@ -226,7 +230,7 @@ async fn rows_by_key<P: Projection>(
         };
         for key in rows.dirty.iter().filter(|key| is_reached(key) && is_in_range(key)) {
             if rows.rows[key].exists {
-                found.insert(key.clone(), None);
+                found.insert(key.clone(), Bytes::new());
             } else {
                 found.remove(key);
             }
@@ -238,64 +242,56 @@ async fn rows_by_key<P: Projection>(
 }
 
 /// Reads entries, and the rows of those that hold no copy. If such a row has changed in between, it
-/// reads the entries again, and keeps the rows that it has. `None` if that goes on for too long.
+/// reads the entries again, and keeps the rows that it has. So it needs only a moment without a save,
+/// from one read of rows to the start of the next read of entries. `None` if none comes.
 async fn rows_by_entries(
     store: &dyn Store,
     keys: &GenerationKeys,
     base: &StateKey,
     range: Range,
 ) -> Result<Option<Vec<FoundEntry>>> {
-    let mut rows = PointedRows::default();
+    let mut rows = HashMap::<RowVersion, Bytes>::default();
     let mut were_missing = Vec::new();
     for _ in 0..POINTER_ROUNDS {
         let entries = store.range(range.clone()).await?;
-        let missing = match resolve(&entries, base, &rows)? {
-            Ok(found) => return Ok(Some(found)),
-            Err(missing) if missing == were_missing => {
-                return Err(Error::Damaged("an index lists a row that is not stored".into()));
-            }
-            Err(missing) => missing,
-        };
-        let row_keys = missing.iter().map(|(key, _)| keys.row(OWN_TABLE, key)).collect();
-        for ((key, _), stored) in missing.into_iter().zip(store.get(row_keys).await?) {
-            if let Some(stored) = stored {
-                // A stored row begins with the position of its last change.
-                rows.insert((key, from_bytes(&stored)?), stored);
+        let mut found = Vec::with_capacity(entries.len());
+        let mut pointers = Vec::new();
+        for (key, value) in &entries {
+            let place = key.0[base.0.len()..].into();
+            match IndexEntry::decode(value)? {
+                IndexEntry::Copy(row) => found.push((place, value.slice_ref(row))),
+                IndexEntry::Pointer { row_key, changed, .. } => {
+                    pointers.push((found.len(), (row_key.into(), changed)));
+                    found.push((place, Bytes::new()));
+                }
+                IndexEntry::Removal => {}
             }
         }
-        were_missing = match resolve(&entries, base, &rows)? {
-            Ok(found) => return Ok(Some(found)),
-            Err(missing) => missing,
-        };
+
+        let versions = pointers.iter().map(|(_, version)| version);
+        let mut missing = versions.filter(|it| !rows.contains_key(it)).cloned().collect_vec();
+        if !missing.is_empty() {
+            if missing == were_missing {
+                return Err(Error::Damaged("an index lists a row that is not stored".into()));
+            }
+            let row_keys = missing.iter().map(|(key, _)| keys.row(OWN_TABLE, key)).collect();
+            for ((key, _), stored) in missing.iter().zip(store.get(row_keys).await?) {
+                let Some(stored) = stored else { continue };
+                // A stored row begins with the position of its last change.
+                rows.insert((key.clone(), from_bytes(&stored)?), stored);
+            }
+            missing.retain(|version| !rows.contains_key(version));
+        }
+        if missing.is_empty() {
+            for (index, version) in pointers {
+                found[index].1 = rows[&version].clone();
+            }
+            return Ok(Some(found));
+        }
+        were_missing = missing;
     }
     Ok(None)
 }
 
 /// A row's key, and the position of its last change.
 type RowVersion = (RowKey, Position);
-type PointedRows = HashMap<RowVersion, Bytes>;
-
-/// The rows of these entries, or else those that are still needed.
-fn resolve(
-    entries: &[(StateKey, Bytes)],
-    base: &StateKey,
-    rows: &PointedRows,
-) -> Result<Result<Vec<FoundEntry>, Vec<RowVersion>>> {
-    let mut found = Vec::with_capacity(entries.len());
-    let mut missing = Vec::new();
-    for (key, value) in entries {
-        let place = key.0[base.0.len()..].into();
-        match IndexEntry::decode(value)? {
-            IndexEntry::Copy(row) => found.push((place, Some(value.slice_ref(row)))),
-            IndexEntry::Removal => found.push((place, None)),
-            IndexEntry::Pointer { row_key, changed } => {
-                let version = (row_key.into(), changed);
-                match rows.get(&version) {
-                    Some(row) => found.push((place, Some(row.clone()))),
-                    None => missing.push(version),
-                }
-            }
-        }
-    }
-    Ok(if missing.is_empty() { Ok(found) } else { Err(missing) })
-}

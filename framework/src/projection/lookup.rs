@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use itertools::{Either, Itertools};
+use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
@@ -104,6 +104,10 @@ impl<E, Of: Projection> SealedInput for Joined<E, Of> {}
 impl<E: Input + Lookup<Of>, Of: Projection> Input for Joined<E, Of> {
     type Stored = E::Stored;
 
+    fn unjoined(_: E::Stored) -> Option<Self> {
+        None
+    }
+
     fn lookups(out: &mut Vec<TableType>) {
         E::lookups(out);
         out.push(TableType::of::<Of>());
@@ -171,37 +175,28 @@ impl<E: Input + Lookup<Of>, Of: Projection> EventFeed<Joined<E, Of>> for Join<E,
         let looked_up = |it: &Decoded<E>| it.event.keys(&it.recorded).into_iter().collect();
         self.copy.load(&own, looked_up, self.table, context).await?;
 
-        // Of equal events, the copy's comes first.
-        let in_order =
-            theirs.places().map(Either::Left).merge_by(own.places().map(Either::Right), {
-                let theirs = theirs.clone();
-                let own = own.clone();
-                move |a, b| {
-                    let order = |it: &Either<EventPlace, EventPlace>| {
-                        it.either(|at| theirs[at].order(), |at| own[at].order())
-                    };
-                    order(a) <= order(b)
-                }
-            });
-        let [table, copy_table] = [self.table, self.copy.number];
+        let in_order = in_log_order(&theirs, &own);
+        let own_table = self.table;
+        let copy_table = self.copy.number;
         let mut scratch = Vec::new();
-        let join = move |rows: &mut Rows<_>,
-                         joined: &mut Vec<_>,
-                         place: Either<EventPlace, EventPlace>| match place {
-            Either::Left(place) => {
-                let event = &theirs[place];
-                rows.step(event, &mut scratch).map_err(failed_at(copy_table, event.position()))
+        let join = move |copy: &mut Rows<_>, joined: &mut Vec<_>, next| {
+            match next {
+                JoinStep::Fold(place) => {
+                    let event = &theirs[place];
+                    copy.step(event, &mut scratch)
+                        .map_err(failed_at(copy_table, event.position()))?;
+                }
+                JoinStep::LookUp(place) => {
+                    let event = &own[place];
+                    let found = guarded(|| find(copy, event, &mut scratch));
+                    let rows = found.map_err(failed_at(own_table, event.position()))?;
+                    let (events, index) = own.share(place);
+                    joined.push(event.with(Joined { events, index, rows }));
+                }
             }
-            Either::Right(place) => {
-                let event = &own[place];
-                let found = guarded(|| find(rows, event, &mut scratch));
-                let rows = found.map_err(failed_at(table, event.position()))?;
-                let (events, index) = own.share(place);
-                joined.push(event.with(Joined { events, index, rows }));
-                Ok(())
-            }
+            Ok(())
         };
-        Ok(self.copy.change_rows(in_order, Vec::new(), join, context).await?.into())
+        Ok(self.copy.change_rows(in_order.into_iter(), Vec::new(), join, context).await?.into())
     }
 
     fn tables<'a>(&'a mut self, out: &mut Vec<&'a mut dyn AnyTable>) {
@@ -209,6 +204,21 @@ impl<E: Input + Lookup<Of>, Of: Projection> EventFeed<Joined<E, Of>> for Join<E,
         out.push(&mut self.copy);
         self.copy_events.0.tables(out);
     }
+}
+
+/// Of one event, the fold comes before the lookup.
+#[derive(PartialEq, PartialOrd)]
+enum JoinStep {
+    /// Steps the copy with one of its events.
+    Fold(EventPlace),
+    /// Finds the rows of one of the events that are being joined.
+    LookUp(EventPlace),
+}
+
+fn in_log_order<T, E>(theirs: &Events<T>, own: &Events<E>) -> Vec<JoinStep> {
+    let folds = theirs.places().map(|place| (theirs[place].order(), JoinStep::Fold(place)));
+    let lookups = own.places().map(|place| (own[place].order(), JoinStep::LookUp(place)));
+    folds.merge(lookups).map(|(_, step)| step).collect()
 }
 
 fn find<E: Lookup<Of>, Of: Projection>(

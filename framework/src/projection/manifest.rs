@@ -144,6 +144,15 @@ impl Lineage {
         }
     }
 
+    /// Has it go on without the event of a failure.
+    pub fn skip(&mut self, failure: Failure) {
+        self.skipped.push(failure);
+        // A row that could not be indexed already holds that event.
+        if matches!(self.next, Some((_, Purpose::Copy(_)))) {
+            self.discard_live();
+        }
+    }
+
     /// Gives up the live generation. What is built in its place needs no check.
     pub fn discard_live(&mut self) {
         self.live = None;
@@ -157,9 +166,6 @@ impl Lineage {
         if let Purpose::Copy(_) = purpose {
             // The copy is no better known than its original, so its check is still to come.
             self.live = Some(next);
-            if finding.is_some() {
-                self.discard_live();
-            }
             return;
         }
         if purpose == Purpose::Replace || self.live.is_none() {

@@ -7,9 +7,11 @@
 //! | `rows`, `table`, `budget` | One projection's rows: in memory, and to and from the store |
 //! | `generation`, `generation_fold`, `row_copy`, `comparison` | One fold of the log, with all its tables |
 //! | `manifest`, `snapshot`, `stand_in`, `folds`, `projector` | Which generations there are, and the actor |
-//! | `view_reader`, `get`, `list`, `index_entry`, `page_cursor` | Reading |
+//! | `view_reader`, `get`, `list`, `changes`, `index_entry`, `page_cursor` | Reading |
 
 mod budget;
+#[cfg(feature = "postgres")]
+mod changes;
 mod comparison;
 mod control;
 mod decoding;
@@ -45,17 +47,17 @@ mod view_reader;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+#[cfg(feature = "postgres")]
+pub(crate) use self::changes::{ChangedRow, Changes};
 pub use self::control::{ProjectionStatus, Projector, Skipped};
 pub(crate) use self::definition::events_of;
 pub use self::feed::Input;
 pub(crate) use self::format_1::{old_projection_position, upgrade_projections};
 pub(crate) use self::get::Stamp;
 pub use self::index::Index;
-#[cfg(feature = "testing")]
-pub(crate) use self::index::index_order;
 pub(crate) use self::index::{IndexDeclaration, IndexId};
 pub use self::key::Prefix;
-pub(crate) use self::key::ordered;
+pub(crate) use self::key::{ordered, ordered_for_index};
 pub(crate) use self::list::{List, ListBounds, ListedRow};
 pub use self::lookup::{Joined, Lookup};
 pub(crate) use self::manifest::Manifest;

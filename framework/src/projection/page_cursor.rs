@@ -3,14 +3,13 @@
 //! It holds a key and not an offset, so rows that come and go do not shift the pages, and it outlasts
 //! rebuilds, deploys and restores. It is signed with the store's id, which all nodes know.
 
-use std::any::type_name;
-
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use siphasher::sip::SipHasher24;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::key::key_type_name;
 use super::{ListBounds, Projection, ViewReader};
 use crate::error::{Error, Result};
 use crate::limit::Limit;
@@ -72,6 +71,6 @@ impl<P: Projection> ViewReader<P> {
     /// Changes with all that gives a place its meaning.
     fn list_digest(&self, bounds: &ListBounds) -> u32 {
         let name = &self.follower.id.first_name;
-        xxh3_64(&to_bytes(&(name, P::VERSION, type_name::<P::Key>(), bounds))) as u32
+        xxh3_64(&to_bytes(&(name, P::VERSION, key_type_name::<P::Key>(), bounds))) as u32
     }
 }

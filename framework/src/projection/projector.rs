@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::folds::{Advance, Folds, Halted};
 use super::generation::GenerationKeys;
 use super::generation_fold::Halt;
-use super::manifest::{Failure, Finding, Lineage, Manifest, Purpose, Trust};
+use super::manifest::{Failure, Finding, Lineage, Manifest, Trust};
 use super::snapshot::Snapshot;
 use super::view_reader::{RowSource, ViewReader};
 use super::{Projection, stand_in};
@@ -47,6 +47,8 @@ pub(super) struct ProjectorActor<P: Projection> {
     state: ProjectorState<P>,
     /// When it last read the document.
     synced: Instant,
+    /// Whether it waits for something that no signal tells of.
+    must_poll: bool,
     /// What the store held when readers were last sent there.
     published: Vec<u8>,
 }
@@ -86,7 +88,7 @@ impl<P: Projection> Worker for ProjectorActor<P> {
 impl<P: Projection> ProjectorActor<P> {
     pub fn new(view_reader: Arc<ViewReader<P>>) -> Self {
         let state = ProjectorState::Starting;
-        Self { view_reader, state, synced: Instant::now(), published: Vec::new() }
+        Self { view_reader, state, synced: Instant::now(), must_poll: false, published: Vec::new() }
     }
 
     fn release(&self) -> Release {
@@ -95,7 +97,7 @@ impl<P: Projection> ProjectorActor<P> {
 
     fn next_sync(&self) -> Instant {
         let is_shared = self.view_reader.log().store.is_shared();
-        self.synced + if is_shared { POLL_PERIOD } else { EXPIRY_PERIOD }
+        self.synced + if is_shared || self.must_poll { POLL_PERIOD } else { EXPIRY_PERIOD }
     }
 
     fn must_sync(&self) -> bool {
@@ -138,6 +140,7 @@ impl<P: Projection> ProjectorActor<P> {
             }
         };
         self.synced = Instant::now();
+        self.must_poll = false;
         let node = &view_reader.log().node;
         let is_own = |it: &&Lineage| it.lease.is_held_by(node.id) && it.failure.is_none();
         let Some(lineage) =
@@ -162,6 +165,7 @@ impl<P: Projection> ProjectorActor<P> {
             }
             Err(halt) => return self.restart(halt),
         }
+        self.must_poll = folds.is_copy_waiting;
         folds.has_large_stand_in = stand_in::is_large(&view_reader, &snapshot).await?;
         if folds.garbage.is_none()
             && let Some(id) = snapshot.manifest().garbage.first()
@@ -239,6 +243,11 @@ impl<P: Projection> ProjectorActor<P> {
                 return Ok(ProjectorState::Following(folds));
             }
             Ok(Advance::Copied) => return self.sync(folds).await,
+            Ok(Advance::CopyFailed(failure)) => {
+                // The rows are sound, and stay for a rollback.
+                self.announce_stop(&failure);
+                return self.stop(&folds.lineage, failure).await;
+            }
             Ok(Advance::Concluded(finding)) => {
                 self.conclude(&folds.lineage, finding).await?;
                 return self.sync(folds).await;
@@ -259,13 +268,9 @@ impl<P: Projection> ProjectorActor<P> {
 
     async fn conclude(&self, lineage: &Lineage, finding: Option<Finding>) -> Result<()> {
         let projection = &self.view_reader.follower.name;
-        let was_copy = matches!(lineage.next, Some((_, Purpose::Copy(_))));
         if let Some(finding) = &finding {
             let difference = finding.clone().into_error(projection);
             match lineage.trust {
-                _ if was_copy => {
-                    tracing::warn!(projection, %difference, "the projection's rows cannot be indexed, and it is rebuilt");
-                }
                 Trust::Unverified => {
                     tracing::warn!(projection, %difference, "the projection's code has changed without a new version, and it is rebuilt");
                 }
@@ -287,8 +292,7 @@ impl<P: Projection> ProjectorActor<P> {
     /// A failed step leaves the states in memory unsound, so they are folded again from the store.
     async fn begin_to_stop(&self, lineage: Lineage, failure: Failure) -> Result<ProjectorState<P>> {
         let view_reader = &*self.view_reader;
-        view_reader.publish(RowSource::Nowhere);
-        tracing::error!(projection = view_reader.follower.name, position = %failure.position, cause = failure.cause, "the projection has stopped");
+        self.announce_stop(&failure);
         let record = view_reader.log().store.record(failure.position).await?;
         let until = record.append_start()?.previous();
         let mut folds = Folds::new();
@@ -306,18 +310,25 @@ impl<P: Projection> ProjectorActor<P> {
     ) -> Result<ProjectorState<P>> {
         match folds.approach(&self.view_reader, until).await {
             Ok(false) => Ok(ProjectorState::Stopping { folds, failure, until }),
-            Ok(true) => {
-                let stop = |stored: &mut Lineage| {
-                    if stored.next == folds.lineage.next {
-                        stored.failure = Some(failure.clone());
-                    }
-                };
-                self.change_lineage(stop).await?;
-                Ok(ProjectorState::Starting)
-            }
+            Ok(true) => self.stop(&folds.lineage, failure).await,
             Err(Halt::Failed(earlier)) => self.begin_to_stop(folds.lineage, earlier).await,
             Err(halt) => self.restart(halt),
         }
+    }
+
+    fn announce_stop(&self, failure: &Failure) {
+        self.view_reader.publish(RowSource::Nowhere);
+        tracing::error!(projection = self.view_reader.follower.name, position = %failure.position, cause = failure.cause, "the projection has stopped");
+    }
+
+    async fn stop(&self, lineage: &Lineage, failure: Failure) -> Result<ProjectorState<P>> {
+        let stop = |stored: &mut Lineage| {
+            if stored.next == lineage.next {
+                stored.failure = Some(failure.clone());
+            }
+        };
+        self.change_lineage(stop).await?;
+        Ok(ProjectorState::Starting)
     }
 
     /// Drops all that is in memory.

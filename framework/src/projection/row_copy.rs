@@ -5,6 +5,7 @@
 
 use bytes::Bytes;
 use futures_util::TryStreamExt;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::definition::OWN_TABLE;
 use super::generation::{Checkpoint, GenerationKeys};
@@ -20,6 +21,9 @@ use crate::raw::Position;
 use crate::raw::record::from_bytes;
 use crate::store::{Document, Dump, Range, StateBatch, StateKey};
 
+/// On PostgreSQL, a copy keeps a connection of its own. So a process runs only this many at once.
+static COPIES: Semaphore = Semaphore::const_new(2);
+
 pub(super) struct RowCopy {
     pub id: GenerationId,
     from: GenerationKeys,
@@ -30,9 +34,12 @@ pub(super) struct RowCopy {
     /// That of the rows, once the copy has come to it.
     original: Option<Checkpoint>,
     offloader: Offloader,
+    _permit: SemaphorePermit<'static>,
 }
 
 pub(super) enum CopyState {
+    /// Too many others are running.
+    Waiting,
     Running(Box<RowCopy>),
     Done,
     /// It was cut short, or the original has been deleted.
@@ -53,12 +60,13 @@ impl RowCopy {
             let is_done = checkpoint.value.position > Position::ZERO;
             return Ok(if is_done { CopyState::Done } else { CopyState::Lost });
         }
+        let Ok(_permit) = COPIES.try_acquire() else { return Ok(CopyState::Waiting) };
         checkpoint.value.writer = Some(log.node.id);
         save_checkpoint(&mut checkpoint, log, StateBatch::default()).await?;
         let all_but_entries = Range { to: from.entries(), ..Range::prefix(from.prefix()) };
         let rest = log.store.dump(all_but_entries).await?.into();
         let offloader = Offloader::on_probation();
-        let copy = Self { id, from, to, rest, checkpoint, original: None, offloader };
+        let copy = Self { id, from, to, rest, checkpoint, original: None, offloader, _permit };
         Ok(CopyState::Running(Box::new(copy)))
     }
 
@@ -114,9 +122,9 @@ fn add_row<P: Projection>(
     stored: &[u8],
 ) -> Result<(), Halt> {
     let unreadable = |error: Error| failed_at(OWN_TABLE, Position::ZERO)(error);
-    let row = Row::<P>::read(stored).map_err(unreadable)?;
-    let encoded = stored[..stored.len() - row.index_keys.0.len()].to_vec();
-    let row = Row { index_keys: IndexKeys::default(), ..row };
+    let mut row = Row::<P>::read(stored).map_err(unreadable)?;
+    let encoded = stored[..stored.len() - row.index_keys.bytes().len()].to_vec();
+    row.index_keys = IndexKeys::default();
     writer.add(key, &row, Some(encoded)).map_err(failed_at(OWN_TABLE, row.last.position()))?;
     Ok(())
 }

@@ -16,7 +16,7 @@ use super::decoding::Decoded;
 use super::index::IndexKeys;
 use super::{Projection, ordered};
 use crate::error::{Error, Result, guarded};
-use crate::raw::{EventId, Position};
+use crate::raw::{EventId, Position, Recorded};
 
 /// What a row costs besides its state.
 const OVERHEAD: usize = 128;
@@ -73,7 +73,7 @@ pub(super) struct Row<P: Projection> {
     pub exists: bool,
     pub is_dirty: bool,
     /// Its size in the store, or zero if it is not there.
-    pub bytes: usize,
+    stored_bytes: u32,
     /// As they are in the store.
     pub index_keys: IndexKeys,
 }
@@ -86,7 +86,7 @@ impl<P: Projection> Row<P> {
             last: Position::ZERO.into(),
             exists: false,
             is_dirty: false,
-            bytes: 0,
+            stored_bytes: 0,
             index_keys: IndexKeys::default(),
         }
     }
@@ -100,17 +100,27 @@ impl<P: Projection> Row<P> {
             last: changed.into(),
             exists: true,
             is_dirty: false,
-            bytes: bytes.len(),
-            index_keys: IndexKeys(index_keys.into()),
+            stored_bytes: bytes.len() as u32,
+            index_keys: IndexKeys::new(index_keys),
         })
     }
 
+    pub fn bytes(&self) -> usize {
+        self.stored_bytes as usize
+    }
+
+    /// Notes what the store now holds of it.
+    pub fn set_stored(&mut self, bytes: usize, index_keys: IndexKeys) {
+        self.stored_bytes = bytes as u32;
+        self.index_keys = index_keys;
+    }
+
     pub fn weight(&self) -> usize {
-        OVERHEAD + size_of::<Self>() + self.bytes
+        OVERHEAD + size_of::<Self>() + self.bytes()
     }
 
     fn is_large(&self) -> bool {
-        self.bytes >= LARGE_ROW_BYTES
+        self.bytes() >= LARGE_ROW_BYTES
     }
 }
 
@@ -120,7 +130,7 @@ pub(super) struct Rows<P: Projection> {
     /// Whether a key that is not here has no state anywhere.
     pub is_whole: bool,
     pub dirty: Vec<RowKey>,
-    /// At least as many as the dirty rows that are removed.
+    /// At least as many as the rows that are stored, and have been removed here.
     pub removals: usize,
     /// The weight of the rows that have been made since the rows were last stored.
     pub new_weight: usize,
@@ -187,22 +197,20 @@ impl<P: Projection> Rows<P> {
         }
     }
 
-    /// Draws the rows that these events will need into the processor's cache. A step would wait for
+    /// Draws the rows that the first of these events will need into the processor's cache. A step would wait for
     /// two misses in turn, while the misses of one of these tight loops overlap.
-    pub fn prefetch<'a>(
-        &self,
-        events: impl Iterator<Item = &'a Decoded<P::Event>>,
-        bytes: &mut Vec<u8>,
-    ) {
+    pub fn prefetch(&self, events: &[Decoded<P::Event>], bytes: &mut Vec<u8>) {
         if self.rows.len() < CACHED_ROWS {
             return;
         }
         let mut hashes = SmallVec::<[u64; PREFETCH_EVENTS]>::new();
         // A failure comes again when its event is stepped.
         let _ = guarded(|| {
-            for key in events.flat_map(|it| P::keys(&it.event, &it.recorded)) {
-                ordered(&key, bytes)?;
-                hashes.push(self.rows.hasher().hash_one(&bytes[..]));
+            for Decoded { event, recorded, .. } in events.iter().take(PREFETCH_EVENTS) {
+                for key in P::keys(event, recorded) {
+                    ordered(&key, bytes)?;
+                    hashes.push(self.rows.hasher().hash_one(&bytes[..]));
+                }
             }
             Ok(())
         });
@@ -217,41 +225,51 @@ impl<P: Projection> Rows<P> {
     /// After an error the rows are of no use. `bytes` is scratch space.
     #[inline]
     pub fn step(&mut self, decoded: &Decoded<P::Event>, bytes: &mut Vec<u8>) -> Result<()> {
-        let Decoded { event, recorded, .. } = decoded;
-        guarded(|| {
-            for key in P::keys(event, recorded) {
-                ordered(&key, bytes)?;
-                let row = match self.rows.get_mut(&**bytes) {
-                    Some(row) => row,
-                    None if self.is_whole => {
-                        let row = self.rows.entry(bytes[..].into()).or_insert(Row::absent(key));
-                        self.new_weight += row.weight();
-                        row
-                    }
-                    None => return Err(keys_vary()),
-                };
-                // A key that is given twice is stepped once.
-                if std::mem::replace(&mut row.last, recorded.id()) == recorded.id() {
-                    continue;
+        let Decoded { event, recorded, record_bytes, .. } = decoded;
+        guarded(|| self.step_unguarded(event, recorded, *record_bytes as usize, bytes))
+    }
+
+    /// The same, for a caller that catches panics itself.
+    #[inline]
+    pub fn step_unguarded(
+        &mut self,
+        event: &P::Event,
+        recorded: &Recorded,
+        record_bytes: usize,
+        bytes: &mut Vec<u8>,
+    ) -> Result<()> {
+        for key in P::keys(event, recorded) {
+            ordered(&key, bytes)?;
+            let row = match self.rows.get_mut(&**bytes) {
+                Some(row) => row,
+                None if self.is_whole => {
+                    let row = self.rows.entry(bytes[..].into()).or_insert(Row::absent(key));
+                    self.new_weight += row.weight();
+                    row
                 }
-                if !std::mem::replace(&mut row.is_dirty, true) {
-                    self.dirty.push(bytes[..].into());
-                    self.dirty_bytes += row.bytes;
-                }
-                if std::mem::needs_drop::<P>() {
-                    self.growth += decoded.record_bytes as usize;
-                }
-                row.state
-                    .step(&row.key, event, recorded)
-                    .map_err(|cause| Error::Program(cause.to_string()))?;
-                row.exists = !row.state.is_removed_by(event);
-                if !row.exists {
-                    row.state = P::default();
-                    self.removals += 1;
-                }
+                None => return Err(keys_vary()),
+            };
+            // A key that is given twice is stepped once.
+            if std::mem::replace(&mut row.last, recorded.id()) == recorded.id() {
+                continue;
             }
-            Ok(())
-        })
+            if !std::mem::replace(&mut row.is_dirty, true) {
+                self.dirty.push(bytes[..].into());
+                self.dirty_bytes += row.bytes();
+            }
+            if std::mem::needs_drop::<P>() {
+                self.growth += record_bytes;
+            }
+            row.state
+                .step(&row.key, event, recorded)
+                .map_err(|cause| Error::Program(cause.to_string()))?;
+            row.exists = !row.state.is_removed_by(event);
+            if !row.exists {
+                row.state = P::default();
+                self.removals += usize::from(row.bytes() > 0);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Projection;
+use super::budget::Appetite;
 use super::decoding::{SharedPage, SharedStretch};
 use super::definition::Definition;
 use crate::error::Result;
@@ -70,8 +71,7 @@ struct ScanState {
 struct Member {
     query: Arc<Query>,
     event_types: Vec<TypeId>,
-    /// Each page with its weight.
-    queue: VecDeque<(Arc<SharedPage>, usize)>,
+    queue: VecDeque<Arc<SharedPage>>,
     queued_bytes: usize,
     /// It has been given the pages up to here.
     end: Position,
@@ -120,7 +120,8 @@ impl ScanState {
         self.members.get_mut(&id).expect("a member stays until its cursor is dropped")
     }
 
-    fn claim(&mut self, end: Position, until: Position) -> PageClaim {
+    /// With `only`, the page is read for that member alone.
+    fn claim(&mut self, end: Position, until: Position, only: Option<u64>) -> PageClaim {
         // Stopping where the next fold stands lets the two go on together.
         let ahead = self.members.values().map(|member| member.end).filter(|other| *other > end);
         let until = ahead.fold(until, Position::min);
@@ -128,7 +129,8 @@ impl ScanState {
         let mut queries = Vec::new();
         let mut event_types = Vec::new();
         for (id, member) in &mut self.members {
-            if member.end == end && !member.is_claimed && !member.is_full() {
+            let needs_it = member.end == end && !member.is_claimed && !member.is_full();
+            if needs_it && only.is_none_or(|only| only == *id) {
                 member.is_claimed = true;
                 members.push(*id);
                 queries.push(member.query.clone());
@@ -146,11 +148,11 @@ impl ScanState {
     }
 
     /// Hands a page to the members that it was read for.
-    fn deliver(&mut self, members: &[u64], page: &Arc<SharedPage>, bytes: usize) {
+    fn deliver(&mut self, members: &[u64], page: &Arc<SharedPage>) {
         for id in members {
             let Some(member) = self.members.get_mut(id) else { continue };
-            member.queue.push_back((page.clone(), bytes));
-            member.queued_bytes += bytes;
+            member.queue.push_back(page.clone());
+            member.queued_bytes += page.bytes + PAGE_OVERHEAD;
             member.end = page.end;
         }
     }
@@ -161,7 +163,7 @@ impl ScanState {
     }
 }
 
-/// Frees the members of a claim however its read ends. After a failure, each tries for itself.
+/// Frees the members of a claim however its read ends.
 struct ClaimGuard<'a>(&'a SharedScan, &'a [u64]);
 
 impl Drop for ClaimGuard<'_> {
@@ -180,10 +182,9 @@ impl SharedScan {
         let PageClaim { members, event_types, query, mut cursor, until } = claim;
         let _guard = ClaimGuard(self, &members);
         let read = cursor.next_appends(log, &query, until, usize::MAX).await?;
-        let bytes: usize = read.page.iter().map(|stored| stored.bytes.len()).sum();
         let page = Arc::new(SharedPage::new(query.clone(), event_types, read.page, read.end));
         let mut state = self.state.lock();
-        state.deliver(&members, &page, bytes + PAGE_OVERHEAD);
+        state.deliver(&members, &page);
         state.open_reads.push((query, cursor));
         state.drop_unwanted_reads();
         Ok(())
@@ -194,6 +195,8 @@ impl SharedScan {
 pub(super) struct ScanCursor {
     scan: Arc<SharedScan>,
     id: u64,
+    /// The events of the projections that it looks up.
+    lookup_query: Query,
     position: Position,
     /// The page that it has begun, and how many records it has taken of that.
     begun: Option<(Arc<SharedPage>, usize)>,
@@ -221,7 +224,16 @@ impl ScanCursor {
         };
         scan.state.lock().members.insert(id, member);
         let scan = scan.clone();
-        Self { scan, id, position, begun: None, recent_records: 0.0, recent_seconds: 0.0 }
+        let lookup_query = Query::union(definition.tables[1..].iter().map(|(_, query)| &**query));
+        Self {
+            scan,
+            id,
+            lookup_query,
+            position,
+            begun: None,
+            recent_records: 0.0,
+            recent_seconds: 0.0,
+        }
     }
 
     pub fn position(&self) -> Position {
@@ -235,18 +247,19 @@ impl ScanCursor {
         self.recent_seconds = DECAY * self.recent_seconds + time.as_secs_f64();
     }
 
-    /// The next `records` candidates up to `until`, and the rest of the last one's append. It may not
+    /// As many candidates up to `until` as it has an appetite for, and the rest of the last one's append. It may not
     /// move at all, if it has waited for others.
     pub async fn next(
         &mut self,
         log: &Log,
         until: Position,
-        records: usize,
+        appetite: Appetite,
         pace: Pace,
     ) -> Result<SharedStretch> {
         let mut stretch = SharedStretch::default();
-        let mut room = records;
-        while self.position < until && room > 0 {
+        let mut room = appetite.stretch_records;
+        let mut lookup_room = appetite.lookup_records;
+        while self.position < until && room > 0 && lookup_room > 0 {
             let (page, first) = match self.begun.take() {
                 Some(begun) => begun,
                 None => match self.next_page(log, until, pace, stretch.0.is_empty()).await? {
@@ -257,6 +270,15 @@ impl ScanCursor {
             let mut end = page.end.min(until);
             if room < page.records.len() - first {
                 end = end.min(page.records[first + room - 1].append_end()?);
+            }
+            if lookup_room < room {
+                let reach = first..page.records.len().min(first + room);
+                let mut of_lookups = page.candidates(reach, &log.types, &self.lookup_query);
+                let count = of_lookups.len();
+                if let Some(last) = of_lookups.nth(lookup_room - 1) {
+                    end = end.min(page.records[last].append_end()?);
+                }
+                lookup_room = lookup_room.saturating_sub(count);
             }
             let taken = page.records.partition_point(|stored| stored.position <= end);
             room = room.saturating_sub(taken - first);
@@ -276,9 +298,10 @@ impl ScanCursor {
         may_read: bool,
     ) -> Result<Option<Arc<SharedPage>>> {
         let deadline = Instant::now() + WAIT;
+        let mut reads_alone = false;
         loop {
             let moved = self.scan.moved.notified();
-            match self.next_move(until, pace, may_read) {
+            match self.next_move(until, pace, may_read, reads_alone) {
                 None => return Ok(None),
                 Some(NextMove::Take(page)) => return Ok(Some(page)),
                 Some(NextMove::AwaitRead) => moved.await,
@@ -287,12 +310,25 @@ impl ScanCursor {
                         return Ok(None);
                     }
                 }
-                Some(NextMove::Read(claim)) => self.scan.read(log, *claim).await?,
+                Some(NextMove::Read(claim)) => {
+                    let is_for_others = claim.members.len() > 1;
+                    match self.scan.read(log, *claim).await {
+                        // What has failed may be something that only another needs.
+                        Err(_) if is_for_others => reads_alone = true,
+                        read => read?,
+                    }
+                }
             }
         }
     }
 
-    fn next_move(&self, until: Position, pace: Pace, may_read: bool) -> Option<NextMove> {
+    fn next_move(
+        &self,
+        until: Position,
+        pace: Pace,
+        may_read: bool,
+        reads_alone: bool,
+    ) -> Option<NextMove> {
         let now = Instant::now();
         let mut state = self.scan.state.lock();
         let own = state.member(self.id);
@@ -300,8 +336,8 @@ impl ScanCursor {
         own.seconds_per_record =
             (self.recent_records > 0.0).then(|| self.recent_seconds / self.recent_records);
         let was_full = own.is_full();
-        if let Some((page, bytes)) = own.queue.pop_front() {
-            own.queued_bytes -= bytes;
+        if let Some(page) = own.queue.pop_front() {
+            own.queued_bytes -= page.bytes + PAGE_OVERHEAD;
             if was_full {
                 self.scan.moved.notify_waiters();
             }
@@ -319,7 +355,7 @@ impl ScanCursor {
         if may_wait && state.members.values().any(|other| own.waits_for(other, now)) {
             return Some(NextMove::AwaitOthers);
         }
-        Some(NextMove::Read(Box::new(state.claim(end, until))))
+        Some(NextMove::Read(Box::new(state.claim(end, until, reads_alone.then_some(self.id)))))
     }
 }
 

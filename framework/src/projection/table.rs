@@ -11,17 +11,17 @@ use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 
 use super::budget::{Appetite, FoldBudget, FoldCost, MEMORY_BYTES};
 use super::decoding::{Decoded, Events};
-use super::definition::TableNumber;
-use super::feed::{Feed, FoldContext, UnsharedRecords};
+use super::definition::{OWN_TABLE, TableNumber};
+use super::feed::{Feed, FoldContext};
 use super::generation::{GenerationKeys, Layout};
 use super::generation_fold::{Halt, failed_at};
 use super::index::{IndexKeys, Indexes, RowChange};
 use super::rows::{PREFETCH_EVENTS, Row, RowKey, Rows};
-use super::{Projection, ordered};
+use super::{Input, Projection, ordered};
 use crate::actor::{Offloader, break_on_error};
-use crate::error::{Error, Result, drop_guarded, guarded};
-use crate::raw::Position;
+use crate::error::{Error, Result, guarded};
 use crate::raw::record::to_bytes;
+use crate::raw::{Position, Query};
 use crate::store::{StateBatch, StateKey};
 
 /// What readers on this node share with the projector.
@@ -43,6 +43,8 @@ pub(super) struct Table<P: Projection> {
     budget: FoldBudget,
     /// The weight of the rows that were loaded for the present stretch.
     loaded_bytes: usize,
+    /// The size of the largest row that it has loaded or stored.
+    largest_row: usize,
     /// What is being stored of each dirty row.
     pending: Vec<WrittenRow>,
     /// One for each kind of loop, since a quick `keys` says nothing of `step`.
@@ -92,6 +94,7 @@ impl<P: Projection> Table<P> {
             layout,
             budget: FoldBudget::new(),
             loaded_bytes: 0,
+            largest_row: 0,
             pending: Vec::new(),
             offloaders: TableOffloaders {
                 keys: offloader(),
@@ -109,8 +112,8 @@ impl<P: Projection> Table<P> {
         context: &mut FoldContext<'_>,
     ) -> Result<(), Halt> {
         let is_whole = self.folded.read().await.rows.is_whole;
-        if let Some(records) = is_whole.then(|| feed.0.unshared_records(context)).flatten() {
-            return self.fold_records(records, context).await;
+        if let Some(query) = is_whole.then(|| feed.0.unshared_query(context)).flatten() {
+            return self.fold_records(query, context).await;
         }
         let events = feed.0.events(context).await?;
         self.load_rows_of(&events, context).await?;
@@ -118,7 +121,7 @@ impl<P: Projection> Table<P> {
         let places = events.places().enumerate();
         let step = move |rows: &mut Rows<P>, scratch: &mut Vec<u8>, (count, place): (usize, _)| {
             if count.is_multiple_of(PREFETCH_EVENTS) {
-                rows.prefetch(events.slice_from(place).iter().take(PREFETCH_EVENTS), scratch);
+                rows.prefetch(events.slice_from(place), scratch);
             }
             let event = &events[place];
             rows.step(event, scratch).map_err(failed_at(table, event.position()))
@@ -126,32 +129,30 @@ impl<P: Projection> Table<P> {
         self.change_rows(places, Vec::new(), step, context).await.map(drop)
     }
 
-    /// Steps with each event as soon as it is decoded, which takes half as long as keeping them.
+    /// Steps with each event as soon as it is decoded, which is a third quicker than keeping them.
     async fn fold_records(
         &mut self,
-        UnsharedRecords { query, decode }: UnsharedRecords<P::Event>,
+        query: Arc<Query>,
         context: &mut FoldContext<'_>,
     ) -> Result<(), Halt> {
         for (page, records) in &context.stretch.0 {
             let candidates = page.candidates(records.clone(), context.types, &query);
             let table = self.number;
-            let page = page.clone();
+            let records = page.records.clone();
             let types = context.types.clone();
             let query = query.clone();
-            let mut events = Vec::new();
             let mut scratch = Vec::new();
             let step = move |rows: &mut Rows<P>, count: &mut u64, index: usize| {
-                let stored = &page.records[index];
-                let stepped = decode(stored, &types, &query, &mut events).and_then(|()| {
-                    *count += events.len() as u64;
-                    events.iter().try_for_each(|event| rows.step(event, &mut scratch))?;
-                    events.drain(..).for_each(drop_guarded);
-                    Ok(())
+                let stored = &records[index];
+                let stepped = types.decode(stored, &query, |event, recorded| {
+                    *count += 1;
+                    let event =
+                        P::Event::unjoined(event).expect("only a plain feed gives its query");
+                    rows.step_unguarded(&event, &recorded, stored.bytes.len(), &mut scratch)
                 });
                 stepped.map_err(failed_at(table, stored.position))
             };
-            context.spent.events +=
-                self.change_rows(candidates.into_iter(), 0, step, context).await?;
+            context.spent.events += self.change_rows(candidates, 0, step, context).await?;
         }
         Ok(())
     }
@@ -206,6 +207,8 @@ impl<P: Projection> Table<P> {
             return Err(failed_at(of, events[first].position())(error));
         }
         self.loaded_bytes += loaded.iter().map(|(_, row)| row.weight()).sum::<usize>();
+        self.largest_row =
+            loaded.iter().map(|(_, row)| row.bytes()).fold(self.largest_row, usize::max);
         self.folded.write().await.rows.rows.extend(loaded);
         Ok(())
     }
@@ -278,7 +281,7 @@ impl<P: Projection> RowWriter<P> {
         encoded: Option<Vec<u8>>,
     ) -> Result<WrittenRow> {
         let index_keys = guarded(|| self.indexes.keys_of(row))?;
-        if !index_keys.0.is_empty() || !row.index_keys.0.is_empty() {
+        if !index_keys.bytes().is_empty() || !row.index_keys.bytes().is_empty() {
             let change = RowChange {
                 key,
                 changed: row.last.position(),
@@ -289,12 +292,12 @@ impl<P: Projection> RowWriter<P> {
             change.write_entries(&self.keys, &mut self.writes)?;
         }
         let value = encoded.map(|mut value| {
-            value.extend_from_slice(&index_keys.0);
+            value.extend_from_slice(&index_keys.bytes());
             Bytes::from(value)
         });
         let bytes = value.as_ref().map_or(0, Bytes::len);
         // A row that has come and gone since the last save needs no deletion.
-        if bytes > 0 || row.bytes > 0 {
+        if bytes > 0 || row.bytes() > 0 {
             self.writes.push((self.keys.row(self.number, key), value));
         }
         Ok(WrittenRow { bytes, index_keys })
@@ -307,7 +310,9 @@ impl<P: Projection> AnyTable for Table<P> {
         let loaded_bytes = std::mem::take(&mut self.loaded_bytes);
         self.budget.folded(&FoldCost { records, record_bytes, loaded_bytes }, time);
         let rows = &self.folded.read().await.rows;
+        let cloned_bytes = if self.number == OWN_TABLE { 0 } else { self.largest_row };
         Appetite {
+            lookup_records: MEMORY_BYTES.checked_div(cloned_bytes).unwrap_or(usize::MAX).max(1),
             stretch_records: self.budget.stretch_records,
             is_full: self.budget.is_full(rows.new_weight + rows.growth, rows.dirty.len()),
             is_worth_saving: self.budget.is_worth_rewriting(rows.dirty_bytes),
@@ -345,7 +350,12 @@ impl<P: Projection> AnyTable for Table<P> {
         }
         self.pending = written;
         self.budget.count_writes(dirty, writer.writes.len());
-        batch.writes.extend(writer.writes);
+        // Both stores take keys far more quickly in order.
+        let sort = |writes: &mut Vec<(StateKey, _)>, ()| {
+            writes.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+            Ok(())
+        };
+        batch.writes.extend(self.offloaders.encode.try_fold([()], writer.writes, sort).await?);
         if witnesses != self.layout.witnesses.len() {
             batch.writes.push((self.keys.layout(self.number), Some(to_bytes(&self.layout))));
         }
@@ -358,9 +368,9 @@ impl<P: Projection> AnyTable for Table<P> {
         let mut growth = 0;
         for (key, written) in dirty.iter().zip(std::mem::take(&mut self.pending)) {
             let Some(row) = rows.rows.get_mut(key) else { continue };
-            growth += written.bytes.saturating_sub(row.bytes);
-            row.bytes = written.bytes;
-            row.index_keys = written.index_keys;
+            growth += written.bytes.saturating_sub(row.bytes());
+            self.largest_row = self.largest_row.max(written.bytes);
+            row.set_stored(written.bytes, written.index_keys);
             if !row.exists {
                 rows.rows.swap_remove(key);
             }

@@ -76,13 +76,23 @@ pub(crate) struct Wait {
     pub timeout: Duration,
 }
 
+/// How recent a read's rows must be, on the projector's node.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Freshness {
+    InMemory,
+    /// It reads only the store, so the projector is first asked to store all that readers may have seen.
+    Stored,
+    /// The same, but only up to the position that it waits for.
+    #[cfg(feature = "postgres")]
+    StoredAsWanted,
+}
+
 /// One kind of read.
 pub(super) trait ViewRead<P: Projection>: Send {
     type Output: Send;
 
-    /// Whether it reads only the store. The projector is then asked to store its rows first.
-    fn needs_stored_rows(&self) -> bool {
-        false
+    fn freshness(&self) -> Freshness {
+        Freshness::InMemory
     }
 
     fn index(&self) -> Option<IndexId> {
@@ -350,7 +360,9 @@ impl<P: Projection> ViewReader<P> {
         let mut watch = self.watch();
         let deadline = deadline_after(wait.timeout);
         // It does not rise during the wait, or a save might never be recent enough.
-        let least = wait.position.max(self.floor());
+        let floor =
+            if read.freshness() == Freshness::Stored { self.floor() } else { Position::ZERO };
+        let least = wait.position.max(floor);
         loop {
             let source = watch.0.borrow_and_update().clone();
             let is_remote = matches!(source, RowSource::Store) && self.log().store.is_shared();
@@ -363,7 +375,7 @@ impl<P: Projection> ViewReader<P> {
                 {
                     None
                 }
-                RowSource::Memory(memory) if read.needs_stored_rows() => {
+                RowSource::Memory(memory) if read.freshness() != Freshness::InMemory => {
                     self.once_stored(&memory, least, read.index())
                 }
                 RowSource::Memory(memory) => {

@@ -33,7 +33,9 @@ pub(crate) use identity::{check_identity, identity};
 pub(crate) use location::{open, open_checked, temporary};
 pub(crate) use reader::Reader;
 pub(crate) use scan::{Clause, LogPage, PageBuilder, Scan, Term, TypeFilter, TypeHash};
-pub(crate) use state::{DUMP_ENTRIES, Dump, KeyedState, Range, Space, StateBatch, StateKey, Swap};
+pub(crate) use state::{
+    DUMP_BYTES, DUMP_ENTRIES, Dump, KeyedState, Range, Space, StateBatch, StateKey, Swap,
+};
 pub(crate) use traits::{
     FORMAT, Opening, SharedStore, Store, TermFilter, UpgradeCheck, Upkeep, check_path,
     readable_format,

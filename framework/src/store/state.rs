@@ -32,10 +32,12 @@ pub(crate) trait KeyedState: Send + Sync {
     async fn remove_unchanged(&self, entries: Vec<(StateKey, Bytes)>) -> Result<()>;
 }
 
-/// The entries of a range in key order, [`DUMP_ENTRIES`] at a time.
+/// The entries of a range in key order. A chunk has at most [`DUMP_ENTRIES`], and ends with the
+/// entry that takes its values to [`DUMP_BYTES`].
 pub(crate) type Dump = BoxStream<'static, Result<Vec<(StateKey, Bytes)>>>;
 
 pub(crate) const DUMP_ENTRIES: usize = 1024;
+pub(crate) const DUMP_BYTES: usize = 2 << 20;
 
 /// The first byte of a key: what the entry is for. These numbers are stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

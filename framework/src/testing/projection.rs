@@ -9,11 +9,16 @@ use super::{Scenario, or_fail};
 use crate::error::{Error, Result};
 use crate::event::{Schema, canonical};
 use crate::projection::{
-    Index, Projection, ScratchRow, events_of, fold_in_memory, index_order, ordered,
+    Index, Projection, ScratchRow, events_of, fold_in_memory, ordered, ordered_for_index,
 };
 
 /// The pause between two folds: long enough for a clock that counts milliseconds to move.
 const CLOCK_TICK: Duration = Duration::from_millis(2);
+
+fn index_order(key: &impl Serialize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    ordered_for_index(key, &mut bytes).map(|()| bytes)
+}
 
 impl Scenario {
     /// A projection's state for a key, folded from all events so far. `Default` if it has no row.
@@ -37,7 +42,7 @@ impl Scenario {
         let mut entries = BTreeMap::new();
         for row in or_fail(self.project::<I::Of>()) {
             for key in I::keys(&row.key, &row.state) {
-                let place = (or_fail(index_order::<I>(&key)), row.place.clone());
+                let place = (or_fail(index_order(&key)), row.place.clone());
                 entries.insert(place, (key, row.key.clone()));
             }
         }
@@ -56,7 +61,7 @@ impl Scenario {
     #[track_caller]
     pub fn verify_index<I: Index>(mut self) -> Self {
         or_fail(self.compare_two_folds(|row: &ScratchRow<I::Of>| {
-            let keys = I::keys(&row.key, &row.state).into_iter().map(|key| index_order::<I>(&key));
+            let keys = I::keys(&row.key, &row.state).into_iter().map(|key| index_order(&key));
             keys.collect::<Result<BTreeSet<_>>>()
         }));
         self

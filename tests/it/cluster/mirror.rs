@@ -7,6 +7,7 @@ use bailiwick_tests::Server;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
+use uuid::Uuid;
 
 use crate::support::bank::{A, Account, Booked, bank};
 use crate::support::child::{self, Child};
@@ -181,8 +182,9 @@ async fn it_follows_upcasters_rebuilds_and_rollbacks_in_place() {
             app.shutdown().await.unwrap();
         }
         let next = second.mirror(mirror().projection::<Count>()).open(location).await.unwrap();
-        eventually(async || (server.sql("SELECT count(*) FROM mirror.early") == "2").then_some(()))
-            .await;
+        // No new event is needed for the wait to cover the new tables.
+        caught_up(&next, "mirror").await;
+        assert_eq!(select(server, "SELECT data FROM mirror.sales"), json!([{ "bookings": 3 }]));
         shows(&next, json!(["Booked", "Booked"]), json!([{ "bookings": 4 }])).await;
         next.shutdown().await.unwrap();
 
@@ -226,6 +228,57 @@ async fn it_outlasts_its_database_and_refuses_a_log_that_it_has_not_mirrored() {
     assert_eq!(select(&server, "SELECT key FROM mirror.customers ORDER BY key"), json!([1, 2]));
     app.handler("mirror").unwrap().reset().await.unwrap();
     assert_mirror_equals_the_log(&server, &app).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_keeps_up_with_large_rows_and_shows_a_uuid_as_events_do() {
+    #[derive(Event, Serialize, Deserialize)]
+    struct Noted(Uuid, String);
+
+    #[derive(Default, Clone, Serialize, Deserialize)]
+    struct Notes(String);
+
+    impl Projection for Notes {
+        const NAME: &str = "notes";
+        type Event = Noted;
+        type Key = Uuid;
+
+        fn keys(noted: &Noted, _: &Recorded) -> impl IntoIterator<Item = Uuid> {
+            [noted.0]
+        }
+
+        fn step(&mut self, _: &Uuid, noted: &Noted, _: &Recorded) -> Result<(), BoxError> {
+            self.0 += &noted.1;
+            Ok(())
+        }
+    }
+
+    let server = Server::new();
+    let mirror = Mirror::new(server.url()).projection::<Notes>();
+    let app = App::builder().projection::<Notes>().mirror(mirror).temporary().await.unwrap();
+    let note = |id, bytes| Noted(Uuid::from_u128(id), "n".repeat(bytes));
+    let large = app.append((0..6).map(|id| note(id % 2, 800_000)), None).await.unwrap();
+    let mirror = app.handler("mirror").unwrap();
+    let keep_changing = async {
+        loop {
+            app.append([note(0, 1), note(1, 1)], None).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::select! {
+        waited = mirror.wait_for(&large, PATIENCE) => waited.unwrap(),
+        () = keep_changing => {}
+    }
+    let joined = "SELECT length(n.data #>> '{}') >= 2400000 FROM mirror.notes n
+        WHERE key IN (SELECT data->0 FROM mirror.events)";
+    assert_eq!(select(&server, joined), json!([true, true]));
+
+    // A table that has been put in the place of the mirror's is not the mirror's.
+    server.sql("DROP TABLE mirror.notes; CREATE TABLE mirror.notes AS SELECT 1 AS one");
+    mirror.reset().await.unwrap();
+    eventually(async || mirror.wait_for(Position::ZERO, Duration::ZERO).await.ok()).await;
+    assert_mentions(error_of(&app).await, &["already exists"]);
+    assert_eq!(select(&server, "SELECT one FROM mirror.notes"), json!([1]));
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use super::{deploy, restored};
 use crate::support::bank::{Account, Booked, bank};
 use crate::support::customers::*;
 use crate::support::sums::{book, sums};
-use crate::support::{PATIENCE, Place, child, until};
+use crate::support::{PATIENCE, Place, assert_mentions, child, until};
 
 /// While this is set, old events fold so slowly that no fold of the whole log would end in time.
 static IS_HISTORY_SLOW: AtomicBool = AtomicBool::new(false);
@@ -54,6 +54,37 @@ async fn an_index_is_added_to_a_large_projection_from_its_rows() {
     let expected = [(3, LATER_AMOUNT + 42 * 3 + 420), (2499, 42 * 2499 + 420)];
     assert_eq!(richest.await.unwrap(), expected.map(|(id, sum)| (Account(id), Balances(sum))));
     assert_eq!(new.index::<ByAmount>().count().await.unwrap(), 2500);
+}
+
+#[tokio::test]
+async fn a_new_index_that_fails_leaves_the_rows_for_a_rollback() {
+    customer_index!(ByShare, "by share", 1, f64, |row| [row.balance as f64]);
+    let place = Place::new();
+    let app = place.open(customers()).await;
+    app.append([billed(1, 1), billed(2, 2)], None).await.unwrap();
+    ids(app.index::<ByBalance>()).await;
+    let app = deploy(&place, app, customers().index::<ByShare>()).await;
+    let error = app.index::<ByShare>().current().timeout(PATIENCE).await.unwrap_err();
+    assert_mentions(error, &["stopped at position 1", "a float"]);
+    assert_eq!(app.projector("customers").unwrap().status().await.unwrap().position, Position(2));
+
+    let app = deploy(&place, app, customers()).await;
+    assert_eq!(ids(app.index::<ByBalance>()).await, [1, 2]);
+}
+
+#[tokio::test]
+async fn large_rows_are_copied_a_few_at_a_time() {
+    let place = Place::new();
+    let app = place.open(App::builder().projection::<Customer>()).await;
+    for id in 0..12 {
+        let notes = "n".repeat(700_000);
+        app.append([CustomerEvent::Named { id, name: format!("{}", 99 - id), notes }], None)
+            .await
+            .unwrap();
+    }
+    ids(app.views::<Customer>().limit(1)).await;
+    let app = deploy(&place, app, customers()).await;
+    assert_eq!(ids(app.index::<ByWord>()).await, Vec::from_iter((0..12).rev()));
 }
 
 #[tokio::test]

@@ -102,6 +102,7 @@ async fn a_word_of_any_length_is_indexed_and_text_is_searched_after_a_first_fiel
         [named(1, &"A".repeat(100_000)), named(2, "Anna Anders"), named(3, "Ann"), billed(3, -1)];
     app.append(events, None).await.unwrap();
     assert_eq!(ids(app.index::<ByWord>().prefix("aaa")).await, [1]);
+    assert_eq!(ids(app.index::<ByWord>().prefix(&*"a".repeat(5000))).await, [1]);
     assert_eq!(ids(app.index::<ByWord>().prefix("an")).await, [2, 3]);
     assert_eq!(ids(app.index::<BySignAndWord>().prefix(&(true, "an"))).await, [3]);
 }

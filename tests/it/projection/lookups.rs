@@ -1,6 +1,7 @@
 //! A lookup sees the other projection as of the same event.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
 
 use bailiwick::testing::Scenario;
 use bailiwick::*;
@@ -106,7 +107,7 @@ impl Oracle {
             Any::Customer(event) => {
                 fold(&mut self.customers, event);
                 let Some(customer) = self.customers.get(&event.id()) else { return };
-                for plan in std::collections::BTreeSet::from_iter(customer.words()) {
+                for plan in BTreeSet::from_iter(customer.words()) {
                     let seen = (customer.balance, self.prices.get(&plan).copied());
                     self.seen.entry(plan).or_default().0.push(seen);
                 }
@@ -205,4 +206,71 @@ async fn a_cycle_is_refused_at_open() {
     let error = App::builder().projection::<Hen>().temporary().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Program);
     assert_mentions(error, &["cycle", "`Hen` looks up `Egg` looks up `Hen`"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn few_clones_of_a_large_row_that_is_looked_up_are_alive_at_once() {
+    /// Each clone of the row holds a reference to this.
+    static ALIVE: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+
+    #[derive(Clone, Serialize, Deserialize)]
+    struct Large(String, #[serde(skip, default = "alive")] Arc<()>);
+
+    fn alive() -> Arc<()> {
+        ALIVE.clone()
+    }
+
+    impl Default for Large {
+        fn default() -> Self {
+            Self("x".repeat(1 << 20), alive())
+        }
+    }
+
+    impl Projection for Large {
+        const NAME: &str = "large";
+        type Event = Priced;
+        type Key = ();
+
+        fn keys(_: &Priced, _: &Recorded) -> impl IntoIterator<Item = ()> {
+            [()]
+        }
+
+        fn step(&mut self, (): &(), _: &Priced, _: &Recorded) -> Result<(), BoxError> {
+            Ok(())
+        }
+    }
+
+    impl Lookup<Large> for CustomerEvent {
+        fn keys(&self, _: &Recorded) -> impl IntoIterator<Item = ()> {
+            [()]
+        }
+    }
+
+    #[derive(Default, Clone, Serialize, Deserialize)]
+    struct MostAlive(usize);
+
+    impl Projection for MostAlive {
+        const NAME: &str = "most alive";
+        type Event = Joined<CustomerEvent, Large>;
+        type Key = ();
+
+        fn keys(_: &Self::Event, _: &Recorded) -> impl IntoIterator<Item = ()> {
+            [()]
+        }
+
+        fn step(&mut self, (): &(), event: &Self::Event, _: &Recorded) -> Result<(), BoxError> {
+            self.0 = self.0.max(Arc::strong_count(&event.row().ok_or("no row")?.1));
+            Ok(())
+        }
+    }
+
+    let place = Place::new();
+    let app = place.open(App::builder().events::<Any>()).await;
+    for _ in 0..150 {
+        app.append([Any::Priced(priced("a", 1)), Any::Customer(billed(1, 1))], None).await.unwrap();
+    }
+    app.shutdown().await.unwrap();
+    let app = place.open(App::builder().projection::<MostAlive>()).await;
+    let most = app.view::<MostAlive>(&()).current().timeout(PATIENCE).await.unwrap().0;
+    assert!((2..=20).contains(&most), "{most}");
 }

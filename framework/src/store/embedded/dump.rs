@@ -6,10 +6,11 @@
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use crate::error::Result;
-use crate::store::{DUMP_ENTRIES, StateKey};
+use crate::store::{DUMP_BYTES, DUMP_ENTRIES, StateKey};
 
 type DumpEntry = Result<(StateKey, Bytes)>;
 type DumpEntries = Mutex<Box<dyn Iterator<Item = DumpEntry> + Send>>;
@@ -21,7 +22,12 @@ pub(super) struct DumpCursor(Arc<DumpEntries>);
 impl DumpCursor {
     /// This blocks. The store must be kept open meanwhile, or the dump may seem to be complete.
     pub fn next_chunk(&self) -> Result<Vec<(StateKey, Bytes)>> {
-        self.0.lock().by_ref().take(DUMP_ENTRIES).collect()
+        let mut bytes = 0;
+        let has_room = |entry: &DumpEntry| {
+            bytes += entry.as_ref().map_or(0, |(_, value)| value.len());
+            bytes < DUMP_BYTES
+        };
+        self.0.lock().by_ref().take(DUMP_ENTRIES).take_while_inclusive(has_room).collect()
     }
 }
 

@@ -15,6 +15,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::disk::Disk;
 use super::dump::DumpCursor;
 use super::index::plan::next_compaction;
+use super::inline_read::Deadline;
 use super::keyed;
 use super::memory::Memory;
 use super::open_store::OpenStore;
@@ -117,7 +118,7 @@ impl KeyedState for Embedded {
 
     async fn dump(&self, range: Range) -> Result<Dump> {
         let start = move |shared: &Shared, disk: &Disk| {
-            Ok(disk.dumps.add(keyed::range(&shared.memory, disk, &range)))
+            Ok(disk.dumps.add(keyed::range(&shared.memory, disk, &range, Deadline::NEVER)?))
         };
         let cursor = self.store.read_blocking(start).await?;
         let store = self.store.clone();

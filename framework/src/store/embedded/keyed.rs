@@ -51,30 +51,38 @@ pub(super) fn range(
     memory: &RwLock<Memory>,
     disk: &Disk,
     range: &Range,
-) -> impl Iterator<Item = Result<(StateKey, Bytes)>> + use<> {
+    deadline: Deadline,
+) -> Result<impl Iterator<Item = Result<(StateKey, Bytes)>> + use<>> {
+    deadline.check()?;
     // A `BTreeMap` panics on a range that ends before it starts.
     let range = Range { to: range.from.clone().max(range.to.clone()), ..range.clone() };
     let Range { limit, backwards, .. } = range;
     let (in_memory, in_tables) = retry_if_flushed(
         memory,
-        |memory| range_in_memory(memory, &range),
+        |memory| range_in_memory(memory, &range, deadline),
         |in_memory| (in_memory, disk.data.state.range(&*range.from.0..&*range.to.0)),
     );
     // The iterator outlives `disk`. A handle of the keyspace would keep the database locked.
     let path = disk.data.state.path().to_owned();
-    let in_tables = directed(in_tables, backwards)
-        .map(move |entry| entry.into_inner().map_err(fjall_error(&path)));
+    let in_tables = directed(in_tables, backwards).enumerate().map(move |(count, entry)| {
+        check_now_and_then(deadline, count)?;
+        entry.into_inner().map_err(fjall_error(&path))
+    });
     let compare = move |(key, _): &MemtableEntry, stored: &Result<fjall::KvPair>| match stored {
         Ok((stored_key, _)) => order(&key.0, stored_key, backwards),
         // An error goes first, since the entry that it stands for could have any key.
         Err(_) => Ordering::Greater,
     };
-    let merged = in_memory.into_iter().merge_join_by(in_tables, compare).filter_map(newest_value);
-    merged.filter_ok(move |(_, value)| range.admits_value(value)).take(limit)
+    let merged = in_memory?.into_iter().merge_join_by(in_tables, compare).filter_map(newest_value);
+    Ok(merged.filter_ok(move |(_, value)| range.admits_value(value)).take(limit))
 }
 
 /// The memtables' entries in a range: up to its limit of values, and the deletions among them.
-fn range_in_memory(memory: &Memory, range: &Range) -> Vec<MemtableEntry> {
+fn range_in_memory(
+    memory: &Memory,
+    range: &Range,
+    deadline: Deadline,
+) -> Result<Vec<MemtableEntry>> {
     let Range { from, to, limit, backwards, .. } = range;
     let newer = directed(memory.active.state.range(from..to), *backwards);
     let older = memory.flushing.iter().flat_map(|memtable| memtable.state.range(from..to));
@@ -82,6 +90,7 @@ fn range_in_memory(memory: &Memory, range: &Range) -> Vec<MemtableEntry> {
     let mut entries = Vec::new();
     let mut values = 0;
     for versions in newer.merge_join_by(older, |a, b| order(&a.0.0, &b.0.0, *backwards)) {
+        check_now_and_then(deadline, entries.len())?;
         let (key, value) = versions.reduce(|newer, _older| newer);
         // A deletion does not count towards the limit, but is needed to hide a value in the tables.
         if value.as_ref().is_some_and(|value| range.admits_value(value)) {
@@ -92,7 +101,13 @@ fn range_in_memory(memory: &Memory, range: &Range) -> Vec<MemtableEntry> {
         }
         entries.push((key.clone(), value.clone()));
     }
-    entries
+    Ok(entries)
+}
+
+/// Any number of deletions can lie between two values, so all entries count that a read comes by.
+fn check_now_and_then(deadline: Deadline, entries: usize) -> Result<()> {
+    const ENTRIES_PER_CHECK: usize = 32;
+    if (entries + 1).is_multiple_of(ENTRIES_PER_CHECK) { deadline.check() } else { Ok(()) }
 }
 
 fn directed<I: DoubleEndedIterator>(entries: I, backwards: bool) -> Either<I, Rev<I>> {

@@ -43,9 +43,7 @@ impl OpenStore {
     pub async fn range(self: &Arc<Self>, range: Range) -> Result<Vec<(StateKey, Bytes)>> {
         let is_short = range.limit <= SHORT_RANGE_ENTRIES;
         let read = move |shared: &Shared, disk: &Disk, deadline: Deadline| {
-            deadline.check()?;
-            let entries = keyed::range(&shared.memory, disk, &range);
-            entries.map(|entry| deadline.check().and(entry)).collect()
+            keyed::range(&shared.memory, disk, &range, deadline)?.collect()
         };
         if is_short {
             self.read_inline(read).await
@@ -57,7 +55,9 @@ impl OpenStore {
     pub async fn count(self: &Arc<Self>, range: Range) -> Result<u64> {
         let range = Range { limit: usize::MAX, ..range };
         let count = move |shared: &Shared, disk: &Disk| {
-            keyed::range(&shared.memory, disk, &range).map(|entry| entry.map(|_| 1)).sum()
+            keyed::range(&shared.memory, disk, &range, Deadline::NEVER)?
+                .map(|entry| entry.map(|_| 1))
+                .sum()
         };
         self.read_blocking(count).await
     }

@@ -9,12 +9,12 @@ use tokio_postgres::types::Type;
 use super::client::{StoreClient, Via};
 use super::connection::{Argument, Connection};
 use super::fault::{TryResult, in_time};
-use super::rows::PostingRows;
+use super::rows::{PostingRows, entries};
+use super::search;
 use super::tables::Tables;
-use super::{keyed, search};
 use crate::error::{Error, Result};
 use crate::raw::{Head, Position, Span};
-use crate::store::{DUMP_ENTRIES, Dump, Range, StateKey};
+use crate::store::{DUMP_BYTES, DUMP_ENTRIES, Dump, Range, StateKey};
 
 /// A statement of [`index_digest`] covers the postings of about this many events.
 const EVENTS_PER_DIGEST: u64 = 1 << 16;
@@ -46,15 +46,20 @@ pub(super) async fn dump(client: &Arc<StoreClient>, range: Range) -> Result<Dump
     let known = client.heads.head();
     // The first query fixes the snapshot.
     let connection = in_time(begin(client, "REPEATABLE READ READ ONLY", "SELECT")).await?;
-    let rest = Range { limit: DUMP_ENTRIES, ..range };
-    let dump = OpenDump { client: client.clone(), connection, known, rest };
+    let dump = OpenDump { client: client.clone(), connection, known, rest: range };
     Ok(Box::pin(stream::try_unfold(dump, OpenDump::next_chunk)))
 }
 
 impl OpenDump {
     async fn next_chunk(mut self) -> Result<Option<(Vec<(StateKey, Bytes)>, Self)>> {
         let via = Via::Transaction(&self.connection, self.known);
-        let chunk = keyed::range(&self.client, via, &self.rest).await?;
+        let arguments: [Argument<'_>; _] = [
+            (&self.rest.from.0, Type::BYTEA),
+            (&self.rest.to.0, Type::BYTEA),
+            (&(DUMP_ENTRIES as i64), Type::INT8),
+            (&(DUMP_BYTES as i64), Type::INT8),
+        ];
+        let chunk = entries(&self.client.call(via, "dump_state", &arguments).await?);
         let Some((last, _)) = chunk.last() else { return Ok(None) };
         self.rest.from = last.clone().bytes([0]);
         Ok(Some((chunk, self)))

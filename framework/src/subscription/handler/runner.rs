@@ -133,16 +133,27 @@ impl<H: Handler> Runner<H> {
                     BACKOFF.after(failures)
                 }
             };
-            self.unless_interrupted(real_time::sleep(pause)).await;
+            // A reset that fails gets its pauses too.
+            let was_reset_due = self.is_reset_due().await;
+            self.unless_interrupted(real_time::sleep(pause), !was_reset_due).await;
         }
     }
 
-    /// `None` if the app stops first, or a reset is asked for.
-    async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+    async fn is_reset_due(&self) -> bool {
+        self.reset.is_some()
+            && self.follower.load().await.is_ok_and(|it| it.value.work.is_reset_due)
+    }
+
+    /// `None` if the app stops first or, with `by_reset`, if a reset is asked for.
+    async fn unless_interrupted<T>(
+        &self,
+        work: impl Future<Output = T>,
+        by_reset: bool,
+    ) -> Option<T> {
         let reset_is_due = async {
             loop {
                 self.control.reset_may_be_due().await;
-                if self.follower.load().await.is_ok_and(|it| it.value.work.is_reset_due) {
+                if self.is_reset_due().await {
                     break;
                 }
             }
@@ -151,17 +162,11 @@ impl<H: Handler> Runner<H> {
             biased;
             () = self.stopping.cancelled() => None,
             output = work => Some(output),
-            () = reset_is_due, if self.reset.is_some() => None,
+            () = reset_is_due, if by_reset && self.reset.is_some() => None,
         }
     }
 
-    async fn reset(&self, handler: &mut H) -> Result<()> {
-        let Some(reset) = self.reset else {
-            // Another release may have cleared half of it, so going on would leave gaps.
-            let message =
-                "a reset has been asked for, and this release cannot do it; deploy one that can";
-            return Err(Error::Program(message.into()));
-        };
+    async fn reset(&self, handler: &mut H, reset: ResetFn<H>) -> Result<()> {
         tokio::select! {
             cleared = reset(handler) => cleared.map_err(in_handler)?,
             () = self.follower.log.node.lease_lost() => return Ok(()),
@@ -185,19 +190,21 @@ impl<H: Handler> Runner<H> {
     async fn follow(&self, failures: &mut u32) -> Result<()> {
         let Some(state) = self.take_turn().await? else { return Ok(()) };
         let mut handler = self.handler.lock().await;
-        if state.work.is_reset_due {
-            return self.reset(&mut handler).await;
+        if let Some(reset) = self.reset.filter(|_| state.work.is_reset_due) {
+            return self.reset(&mut handler, reset).await;
         }
         let start = match handler.position().await.map_err(in_handler)? {
             Some(own) if own != state.work.own_cursor && state.roster.is_mixed() => {
                 // What the releases have listed begins somewhere else.
                 return self.move_cursor(own).await;
             }
+            // Its database has been emptied or restored, so nobody may rely on the old position.
+            Some(own) if own < state.work.own_cursor => return self.move_cursor(own).await,
             Some(own) if !state.roster.is_mixed() => own,
             _ => state.work.handled,
         };
         let mut reader = self.reader(start);
-        while let Some(batch) = self.unless_interrupted(reader.next()).await {
+        while let Some(batch) = self.unless_interrupted(reader.next(), true).await {
             let mut batch = batch?;
             // The turn is read after the batch. A node that was frozen finds out here that another
             // has taken over, and any node that a release has joined which wants some of the batch.
@@ -230,17 +237,25 @@ impl<H: Handler> Runner<H> {
         let mut document = self.follower.load().await?;
         let state = &mut document.value;
         self.follower.update_roster(&mut state.roster).await?;
-        if state.must_list(*release) {
+        if state.must_list(*release) && !state.work.is_reset_due {
             let batch = self.reader(state.work.handled).next().await?;
             let ids = batch.events.iter().map(|(_, recorded)| recorded.id());
             state.list(*release, ids.collect(), batch.position);
         }
-        let is_due = state.turn_of(*release).is_some();
+        let is_reset_due = state.work.is_reset_due;
+        let is_due =
+            if is_reset_due { self.reset.is_some() } else { state.turn_of(*release).is_some() };
         let has_turn = is_due && state.work.lease.take(log.node.id, &state.roster);
         if !is_due && state.work.lease.is_held_by(log.node.id) {
             state.work.lease = Lease::default();
         }
         let is_saved = document.save(&*log.store, StateBatch::default()).await?;
+        if is_reset_due && !is_due {
+            // Another release may have cleared half of it, so going on would leave gaps.
+            let message =
+                "a reset has been asked for, and this release cannot do it; deploy one that can";
+            return Err(Error::Program(message.into()));
+        }
         Ok((has_turn && is_saved).then_some(document.value))
     }
 
@@ -256,6 +271,7 @@ impl<H: Handler> Runner<H> {
         let state = self.follower.load().await?.value;
         let goes_on = log.node.holds_lease()
             && !state.roster.is_retired
+            && !state.work.is_reset_due
             && state.work.lease.is_held_by(log.node.id)
             && state.roster.releases().eq(taken.roster.releases());
         Ok(taken.turn_of(*release).filter(|_| goes_on))

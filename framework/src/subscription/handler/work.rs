@@ -81,6 +81,9 @@ impl FollowerState<HandlerWork> {
         self.work.begun = None;
         self.work.own_cursor = Position::ZERO;
         self.work.is_reset_due = false;
+        for release in self.roster.releases().collect::<Vec<_>>() {
+            self.roster.set_error(release, None);
+        }
     }
 
     pub(super) fn mark_handled(&mut self, position: Position) {

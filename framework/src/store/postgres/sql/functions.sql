@@ -122,6 +122,19 @@ BEGIN
     FROM unnest(_keys) WITH ORDINALITY AS given(wanted, n) ORDER BY n;
 END $$;
 
+-- The first entries of a range, up to the one that takes their values to `_bytes`.
+CREATE FUNCTION dump_state(
+    _store integer, _known bigint, _time bytea, _from bytea, _to bytea, _limit bigint, _bytes bigint
+) RETURNS TABLE (_key bytea, _value bytea) LANGUAGE plpgsql STABLE {planner} AS $$
+BEGIN
+    PERFORM {schema}.require_head(_store, _known, _time);
+    RETURN QUERY SELECT key, value FROM (
+        SELECT key, value, sum(octet_length(value)) OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) AS bytes
+        FROM {schema}.state WHERE store = _store AND key >= _from AND key < _to ORDER BY key LIMIT _limit
+    ) first
+    WHERE bytes - octet_length(value) < _bytes ORDER BY key;
+END $$;
+
 CREATE FUNCTION count_state(
     _store integer, _known bigint, _time bytea, _from bytea, _to bytea, _values_below bytea
 ) RETURNS bigint LANGUAGE plpgsql STABLE {planner} AS $$
