@@ -111,6 +111,16 @@ pub enum Error {
         /// What the reader waited for.
         wanted: Position,
     },
+    /// A handler or a mirror did not reach a position in time, because it is failing or paused.
+    #[non_exhaustive]
+    HeldUp {
+        /// The handler.
+        name: String,
+        /// Where it is.
+        position: Position,
+        /// Why it has not come further.
+        cause: String,
+    },
     /// Folding a projection again gave other states.
     Differs {
         /// The projection.
@@ -151,6 +161,7 @@ impl Error {
             | Self::InUse(_)
             | Self::Rebuilding { .. }
             | Self::TimedOut { .. }
+            | Self::HeldUp { .. }
             | Self::Stuck(_)
             | Self::Closed => ErrorKind::Transient,
             Self::Program(_)
@@ -251,6 +262,9 @@ impl fmt::Display for Error {
             ),
             Self::TimedOut { name, position, wanted } => {
                 write!(f, "`{name}` is at position {position}, and did not reach {wanted} in time")
+            }
+            Self::HeldUp { name, position, cause } => {
+                write!(f, "the handler `{name}` is held up at position {position}: {cause}")
             }
             Self::Differs { name, key } => write!(
                 f,

@@ -118,9 +118,26 @@ async fn a_reset_that_is_asked_for_waits_for_a_release_that_can_do_it() {
         handler.status().await.unwrap().error.is_some_and(|it| it.contains("cannot do it"))
     })
     .await;
+    assert_mentions(
+        handler.wait_for(booked, Duration::ZERO).await.unwrap_err(),
+        &["held up", "cannot do it"],
+    );
     rolled_back.shutdown().await.unwrap();
 
     let app = place.open(resettable()).await;
     app.handler("amounts").unwrap().wait_for(booked, PATIENCE).await.unwrap();
     assert_eq!((table.rows(), table.resets.load(Ordering::SeqCst)), (vec![1], 1));
+}
+
+#[tokio::test]
+async fn a_paused_app_takes_a_reset_and_says_why_a_wait_is_in_vain() {
+    let place = Place::new();
+    let app = place.open(bank().paused(true).resettable_handler("amounts", Amounts::new(1))).await;
+    let handler = app.handler("amounts").unwrap();
+    handler.reset().await.unwrap();
+    assert!(handler.status().await.unwrap().is_reset_due);
+    assert_mentions(
+        handler.wait_for(Position::ZERO, Duration::ZERO).await.unwrap_err(),
+        &["paused"],
+    );
 }

@@ -91,7 +91,10 @@ pub fn status(out: &mut dyn Write, status: &Status) -> Result<()> {
         rows.push(row("projection", &projection.name, projection.position, projection.lag, notes));
     }
     for handler in &status.handlers {
-        let notes = retired(handler.is_retired).into_iter().chain(handler.error.clone()).collect();
+        let mut notes = retired(handler.is_retired);
+        notes.extend(handler.is_reset_due.then(|| "to be reset".to_owned()));
+        notes.extend(handler.error.clone());
+        let notes = notes.join("; ");
         rows.push(row("handler", &handler.name, handler.position, handler.lag, notes));
     }
     for group in &status.groups {

@@ -16,6 +16,7 @@ impl Catalogue {
         let tags = record.tags().map(Tag::from_stored).collect::<Result<Vec<_>>>()?;
         Ok(json!({
             "position": position,
+            "id": recorded.id().to_string(),
             "recorded": recorded.time(),
             "type": record.name(),
             "version": record.version,

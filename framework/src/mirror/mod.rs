@@ -85,7 +85,7 @@ impl Mirror {
         let target = Target::new(&self.url, &self.schema, &tables, store)?;
         // One node works at a time, whatever the others' code, so all count as one release.
         let follower = Follower::find(log, &self.schema, Release::declared(0), starts).await?;
-        let control = HandlerControl::new(Arc::new(follower), Query::all());
+        let control = HandlerControl::new(Arc::new(follower), Query::all(), true);
         Ok((MirrorRunner::register(control.clone(), target, tables), control))
     }
 }

@@ -50,7 +50,7 @@ impl Target {
         let names = tables.iter().map(|table| table.name).chain([PROGRESS_TABLE]);
         if let Some(name) = names.clone().duplicates().next() {
             return Err(Error::Program(format!(
-                "the mirror `{schema}` would have two tables `{name}`"
+                "the mirror `{schema}` would have two tables `{name}`; choose each projection once, and none that is named `{EVENTS_TABLE}` or `{PROGRESS_TABLE}`"
             )));
         }
         let is_unfit =
@@ -62,7 +62,8 @@ impl Target {
             )));
         }
         Ok(Self {
-            hosts: Hosts::of_url(url)?,
+            hosts: Hosts::of_url(url)
+                .map_err(|cause| Error::Program(format!("in the mirror `{schema}`, {cause}")))?,
             schema: escape_identifier(schema),
             progress_table: format!("{}.{PROGRESS_TABLE}", escape_identifier(schema)),
             store: store.to_string(),
@@ -96,7 +97,12 @@ impl Target {
             TryResult::Ok(output)
         };
         let too_slow = |_| Error::store(format!("PostgreSQL has not answered for {limit:?}"));
-        Ok(timeout(limit, run).await.map_err(too_slow)??)
+        let ended = timeout(limit, run).await.map_err(too_slow).and_then(|ran| Ok(ran?));
+        ended.map_err(|error| match error {
+            // Its usual text would blame the app's own store.
+            Error::Store(cause) => Error::Invalid(format!("the mirror's database failed: {cause}")),
+            error => error,
+        })
     }
 
     /// Creates the schema and the table of progress, unless they are there. It asks first, since
@@ -160,7 +166,12 @@ impl Target {
             let name = self.qualified(table.name);
             let columns = table.columns.iter().map(|(name, ty)| format!("{name} {ty}")).join(", ");
             let key = table.primary_key;
-            // This fails if somebody else has a table of that name.
+            let select = "SELECT WHERE to_regclass($1) IS NOT NULL";
+            if !connection.query(select, &[(&name, Type::TEXT)]).await?.is_empty() {
+                return Err(Fault::Final(Error::Invalid(format!(
+                    "{name} already exists, and is not the mirror's; give the mirror another schema"
+                ))));
+            }
             connection
                 .execute(&format!("CREATE TABLE {name} ({columns}, PRIMARY KEY ({key}))"))
                 .await?;

@@ -118,7 +118,7 @@ impl Inspector {
     /// Asks for a handler's [reset](super::HandlerControl::reset). An app that runs it does that within
     /// a second, or when it is next opened.
     pub async fn reset(&self, handler: &str) -> Result<()> {
-        ask_for_reset(&*self.log.store, handler).await
+        ask_for_reset(&*self.log.store, handler, false).await
     }
 
     /// Deletes a retired follower for good: its states, or its cursor, jobs, parked events and timers.

@@ -184,11 +184,14 @@ impl<P: Projection> GenerationFold<P> {
         self.checkpoint.value.witnesses = self.table.layout.witnesses.len();
         self.checkpoint.value.position = self.position();
         save_checkpoint(&mut self.checkpoint, log, batch).await?;
+        let mut lookup_records = usize::MAX;
         for table in self.tables() {
             table.written().await;
+            lookup_records = lookup_records.min(table.lookup_records());
         }
         self.rows_stored = self.position();
-        self.appetite = Appetite { is_full: false, is_worth_saving: true, ..self.appetite };
+        self.appetite =
+            Appetite { lookup_records, is_full: false, is_worth_saving: true, ..self.appetite };
         self.saved = Instant::now();
         self.cursor.count(0, start.elapsed());
         Ok(start.elapsed())

@@ -16,8 +16,8 @@ use super::Projection;
 use super::generation::GenerationKeys;
 use super::index_entry::IndexEntry;
 use super::key::{key_type_name, ordered_for_index};
-use super::rows::Row;
-use crate::error::{Error, Result};
+use super::rows::{Row, describe};
+use crate::error::{Error, Result, guarded};
 use crate::raw::Position;
 use crate::raw::record::{frames, put_frame, to_bytes};
 use crate::store::StateKey;
@@ -172,7 +172,13 @@ impl IndexKeys {
 }
 
 /// The indexes of one projection, sorted by id.
-pub(super) struct Indexes<P: Projection>(Arc<[(IndexId, AddKeys<P>)]>);
+pub(super) struct Indexes<P: Projection>(Arc<[TypedIndex<P>]>);
+
+struct TypedIndex<P: Projection> {
+    id: IndexId,
+    name: Option<&'static str>,
+    add_keys: AddKeys<P>,
+}
 
 impl<P: Projection> Clone for Indexes<P> {
     fn clone(&self) -> Self {
@@ -194,22 +200,34 @@ impl<P: Projection> Indexes<P> {
                 P::NAME
             )));
         }
-        let typed = own.filter_map(|index| Some((index.id, *index.add_keys.downcast_ref()?)));
-        Ok(Self(typed.sorted_by_key(|(id, _)| *id).dedup_by(|a, b| a.0 == b.0).collect()))
+        let typed = own.filter_map(|index| {
+            Some(TypedIndex {
+                id: index.id,
+                name: index.name,
+                add_keys: *index.add_keys.downcast_ref()?,
+            })
+        });
+        Ok(Self(typed.sorted_by_key(|index| index.id).dedup_by(|a, b| a.id == b.id).collect()))
     }
 
     pub fn ids(&self) -> Vec<IndexId> {
-        self.0.iter().map(|(id, _)| *id).collect()
+        self.0.iter().map(|index| index.id).collect()
     }
 
     pub fn has(&self, id: IndexId) -> bool {
-        self.0.iter().any(|(own, _)| *own == id)
+        self.0.iter().any(|index| index.id == id)
     }
 
     pub fn keys_of(&self, row: &Row<P>) -> Result<IndexKeys> {
         let mut keys = Vec::new();
-        for (id, add_keys) in self.0.iter().filter(|_| row.exists) {
-            add_keys(*id, row, &mut keys)?;
+        for TypedIndex { id, name, add_keys } in self.0.iter().filter(|_| row.exists) {
+            guarded(|| add_keys(*id, row, &mut keys)).map_err(|cause| {
+                let name = name.unwrap_or_default();
+                Error::Program(format!(
+                    "in its index `{name}`, for the row {}: {cause}",
+                    describe(&row.key)
+                ))
+            })?;
         }
         keys.sort_unstable();
         keys.dedup();

@@ -9,6 +9,7 @@
 //! - A sequence has a one before each item and a zero at its end. An option is a zero, or a one and
 //!   its content.
 //! - A variant is its index as a `u32`, and then its content.
+//! - A `Reverse` is its content with every bit flipped. serde does not show it, but [`type_name`] does.
 //! - A hash set is the sequence of its items, sorted by their bytes.
 //! - jiff's [`Timestamp`] and [`SignedDuration`] and chrono's `DateTime` are their nanoseconds as an
 //!   `i128`, since their text does not sort by time. Only [`type_name`] can tell them from other
@@ -54,6 +55,9 @@ pub trait Prefix<Key>: Serialize + sealed::SealedPrefix<Key> {
 impl Prefix<String> for str {
     const IS_TEXT: bool = true;
 }
+impl Prefix<String> for String {
+    const IS_TEXT: bool = true;
+}
 impl<A: Serialize, B> Prefix<(A, B)> for A {}
 impl<A: Serialize> Prefix<(A, String)> for (A, &str) {
     const IS_TEXT: bool = true;
@@ -66,6 +70,7 @@ mod sealed {
     pub trait SealedPrefix<Key> {}
 
     impl SealedPrefix<String> for str {}
+    impl SealedPrefix<String> for String {}
     impl<A, B> SealedPrefix<(A, B)> for A {}
     impl<A> SealedPrefix<(A, String)> for (A, &str) {}
     impl<A, B, C> SealedPrefix<(A, B, C)> for A {}
@@ -108,7 +113,13 @@ type KeyResult<T = ()> = Result<T, Mismatch>;
 
 #[inline]
 fn write<T: Serialize + ?Sized>(value: &T, out: &mut Vec<u8>) -> KeyResult {
-    value.serialize(KeyWriter { out, rust: type_name::<T>() })
+    let rust = type_name::<T>();
+    let start = out.len();
+    value.serialize(KeyWriter { out, rust })?;
+    if rust.strip_prefix('&').unwrap_or(rust).starts_with("core::cmp::Reverse<") {
+        out[start..].iter_mut().for_each(|byte| *byte = !*byte);
+    }
+    Ok(())
 }
 
 /// Writes one value.
@@ -390,6 +401,7 @@ impl<'a> Serializer for KeyWriter<'a> {
 /// Stores hold these bytes. If a test fails, mend the code and leave the expected value alone.
 #[cfg(test)]
 mod tests {
+    use std::cmp::Reverse;
     use std::collections::{BTreeMap, HashSet};
 
     use super::*;
@@ -465,6 +477,13 @@ mod tests {
     fn a_hash_set_is_written_as_the_sorted_list_of_its_items() {
         let items = [256_u16, 3, 129, 5];
         assert_eq!(encode(HashSet::from(items)), [1, 0, 3, 1, 0, 5, 1, 0, 129, 1, 1, 0, 0]);
+    }
+
+    /// This fails if `type_name` no longer recognises it, which would sort it forwards.
+    #[test]
+    fn a_reverse_has_its_bits_flipped() {
+        assert_eq!(encode((Reverse(1_u8), 1_u8)), [0xfe, 1]);
+        assert!(["b", "ab", "a", ""].map(|text| encode(Reverse(text))).is_sorted());
     }
 
     #[test]

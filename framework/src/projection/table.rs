@@ -69,6 +69,9 @@ pub(super) trait AnyTable: Send {
     /// Counts a stretch that all tables have folded.
     async fn folded(&mut self, records: usize, record_bytes: usize, time: Duration) -> Appetite;
 
+    /// See [`Appetite::lookup_records`]. It can also change with a save.
+    fn lookup_records(&self) -> usize;
+
     /// Adds the changed rows to `batch`.
     async fn write(&mut self, batch: &mut StateBatch) -> Result<(), Halt>;
 
@@ -280,7 +283,7 @@ impl<P: Projection> RowWriter<P> {
         row: &Row<P>,
         encoded: Option<Vec<u8>>,
     ) -> Result<WrittenRow> {
-        let index_keys = guarded(|| self.indexes.keys_of(row))?;
+        let index_keys = self.indexes.keys_of(row)?;
         if !index_keys.bytes().is_empty() || !row.index_keys.bytes().is_empty() {
             let change = RowChange {
                 key,
@@ -310,13 +313,17 @@ impl<P: Projection> AnyTable for Table<P> {
         let loaded_bytes = std::mem::take(&mut self.loaded_bytes);
         self.budget.folded(&FoldCost { records, record_bytes, loaded_bytes }, time);
         let rows = &self.folded.read().await.rows;
-        let cloned_bytes = if self.number == OWN_TABLE { 0 } else { self.largest_row };
         Appetite {
-            lookup_records: MEMORY_BYTES.checked_div(cloned_bytes).unwrap_or(usize::MAX).max(1),
+            lookup_records: self.lookup_records(),
             stretch_records: self.budget.stretch_records,
             is_full: self.budget.is_full(rows.new_weight + rows.growth, rows.dirty.len()),
             is_worth_saving: self.budget.is_worth_rewriting(rows.dirty_bytes),
         }
+    }
+
+    fn lookup_records(&self) -> usize {
+        let cloned_bytes = if self.number == OWN_TABLE { 0 } else { self.largest_row };
+        MEMORY_BYTES.checked_div(cloned_bytes).unwrap_or(usize::MAX).max(1)
     }
 
     async fn write(&mut self, batch: &mut StateBatch) -> Result<(), Halt> {

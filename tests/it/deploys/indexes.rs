@@ -65,7 +65,7 @@ async fn a_new_index_that_fails_leaves_the_rows_for_a_rollback() {
     ids(app.index::<ByBalance>()).await;
     let app = deploy(&place, app, customers().index::<ByShare>()).await;
     let error = app.index::<ByShare>().current().timeout(PATIENCE).await.unwrap_err();
-    assert_mentions(error, &["stopped at position 1", "a float"]);
+    assert_mentions(error, &["stopped at position 1", "index `by share`", "row 1", "a float"]);
     assert_eq!(app.projector("customers").unwrap().status().await.unwrap().position, Position(2));
 
     let app = deploy(&place, app, customers()).await;

@@ -213,7 +213,7 @@ async fn json_shows_how_an_event_was_recorded() {
     let expected = json!({
         "position": 1, "recorded": "1970-01-01T00:00:01Z", "type": "Booked", "version": 1,
         "tags": ["Account:0"], "retracts": null,
-        "user": "u1", "correlation_id": null, "causation_id": null,
+        "id": "1", "user": "u1", "correlation_id": null, "causation_id": null,
         "data": { "account": 0, "amount": -5 },
     });
     assert_eq!(app.json(Position(1)).await.unwrap(), expected);

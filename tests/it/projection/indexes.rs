@@ -1,5 +1,6 @@
 //! An index agrees with its rows, rows can be removed, and lists can be paged and watched.
 
+use std::cmp::Reverse;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
@@ -218,4 +219,20 @@ async fn indexes_agree_with_their_rows_after_kills() {
         app.shutdown().await.unwrap();
     }
     traces::assert_never_mended("customers");
+}
+
+#[tokio::test]
+async fn a_field_in_reverse_sorts_the_other_way() {
+    customer_index!(Richest, "richest", 1, (Reverse<i64>, String), |row| [(
+        Reverse(row.balance),
+        row.name.clone()
+    )]);
+    let place = Place::new();
+    let app = place.open(customers().index::<Richest>()).await;
+    let events =
+        [billed(1, -3), billed(2, 5), named(2, "b"), billed(3, 5), named(3, "a"), billed(4, 0)];
+    app.append(events, None).await.unwrap();
+    assert_eq!(ids(app.index::<Richest>()).await, [3, 2, 4, 1]);
+    assert_eq!(ids(app.index::<Richest>().prefix(&Reverse(5))).await, [3, 2]);
+    assert_eq!(ids(app.index::<ByWord>().prefix(&"b".to_owned())).await, [2]);
 }

@@ -33,6 +33,8 @@ pub struct HandlerStatus {
     pub error: Option<String>,
     /// Whether it can be reset.
     pub is_resettable: bool,
+    /// Whether a reset has been asked for, and is not complete.
+    pub is_reset_due: bool,
     /// Whether the running releases no longer register it.
     pub is_retired: bool,
 }
@@ -44,6 +46,7 @@ impl HandlerStatus {
             lag: roster.lag(work.position(), head),
             error: roster.error(),
             is_resettable: work.is_resettable && !roster.is_retired,
+            is_reset_due: work.is_reset_due,
             is_retired: roster.is_retired,
             name: roster.name,
         }
@@ -60,13 +63,18 @@ impl HandlerStatus {
 pub struct HandlerControl {
     pub(crate) follower: Arc<Follower<HandlerWork>>,
     query: Arc<Query>,
+    is_resettable: bool,
     /// Notified when it has moved its cursor on this node.
     progress: Arc<Notify>,
 }
 
 impl HandlerControl {
-    pub(crate) fn new(follower: Arc<Follower<HandlerWork>>, query: Query) -> Self {
-        Self { follower, query: Arc::new(query), progress: Arc::default() }
+    pub(crate) fn new(
+        follower: Arc<Follower<HandlerWork>>,
+        query: Query,
+        is_resettable: bool,
+    ) -> Self {
+        Self { follower, query: Arc::new(query), is_resettable, progress: Arc::default() }
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -97,20 +105,27 @@ impl HandlerControl {
     ///
     /// # Errors
     ///
-    /// [`Error::TimedOut`] once the time-out has passed. Its [`status`](Self::status) may say why.
+    /// Once the time-out has passed: [`Error::HeldUp`] if the cause is known, or else [`Error::TimedOut`].
     pub async fn wait_for(&self, position: impl Into<Position>, timeout: Duration) -> Result<()> {
         let wanted = position.into();
         let deadline = deadline_after(timeout);
         let log = &self.follower.log;
         loop {
             let progress = self.progress.notified();
-            let work = self.follower.load().await?.value.work;
+            let FollowerState { roster, work } = self.follower.load().await?.value;
             if !work.is_reset_due && self.has_nothing_left(work.position(), wanted).await? {
                 return Ok(());
             }
             if Instant::now() >= deadline {
                 let name = self.name().to_owned();
-                return Err(Error::TimedOut { name, position: work.position(), wanted });
+                let position = work.position();
+                let is_paused = !roster.has_node(self.follower.node());
+                return Err(
+                    match roster.error().or(is_paused.then(|| "this app is paused".into())) {
+                        Some(cause) => Error::HeldUp { name, position, cause },
+                        None => Error::TimedOut { name, position, wanted },
+                    },
+                );
             }
             tokio::select! {
                 _ = timeout_at(deadline, progress) => {}
@@ -138,21 +153,28 @@ impl HandlerControl {
     ///
     /// [`Error::Invalid`] unless it was registered as [`Resettable`](crate::Resettable).
     pub async fn reset(&self) -> Result<()> {
-        ask_for_reset(&*self.follower.log.store, self.name()).await?;
+        ask_for_reset(&*self.follower.log.store, self.name(), self.is_resettable).await?;
         self.follower.changed.set();
         Ok(())
     }
 }
 
-/// Notes that the handler of this name is to be reset, by whichever node runs it next.
-pub(crate) async fn ask_for_reset(store: &dyn Store, name: &str) -> Result<()> {
+/// Notes that the handler of this name is to be reset, by whichever node runs it next. A paused app
+/// has not told the store that it can be, and says so with `is_resettable`.
+pub(crate) async fn ask_for_reset(
+    store: &dyn Store,
+    name: &str,
+    is_resettable: bool,
+) -> Result<()> {
     let id = FollowerId::of_name(store, FollowerKind::Handler, name).await?;
     let ask = |state: &mut FollowerState<HandlerWork>| {
         let refusal = if state.roster.name.is_empty() {
-            format!("the store has no handler `{name}`")
+            format!(
+                "the store has no handler `{name}`; a projection is rebuilt instead, in the console or with a new `VERSION`"
+            )
         } else if state.roster.is_retired {
             format!("the handler `{name}` is retired, so no node would reset it")
-        } else if !state.work.is_resettable {
+        } else if !is_resettable && !state.work.is_resettable {
             format!(
                 "the handler `{name}` cannot be reset; for that, implement `Resettable` and \
                  register it with `.resettable_handler(…)`"

@@ -64,7 +64,7 @@ pub(crate) async fn register_handler<H: Handler>(
         return Err(starts.missing(FollowerKind::Handler, name));
     }
     let follower = Arc::new(follower);
-    let control = HandlerControl::new(follower.clone(), selection.query.clone());
+    let control = HandlerControl::new(follower.clone(), selection.query.clone(), reset.is_some());
     let runner = Arc::new(Runner {
         follower: follower.clone(),
         control: control.clone(),
