@@ -27,6 +27,8 @@ use crate::real_time::sleep_until;
 const WATCH_PAUSE: Duration = Duration::from_millis(20);
 const WATCH_PAUSE_FACTOR: u32 = 4;
 
+type KeyedRows<P> = Vec<(<P as Projection>::Key, P)>;
+
 /// A call of [`App::views`] or [`App::index`]. Awaiting it gives rows with their keys, all as of one
 /// position. They are in the order of `K`: the projection's key, or the index's.
 ///
@@ -168,7 +170,7 @@ impl<P: Projection, K: Serialize + 'static> Views<P, K> {
 
     /// The rows now, and again after each change among them. A slow reader gets only the latest. It
     /// ends after its first error.
-    pub fn watch(self) -> BoxStream<'static, Result<Vec<(P::Key, P)>>> {
+    pub fn watch(self) -> BoxStream<'static, Result<KeyedRows<P>>> {
         let changes = async move {
             let (view_reader, list, wait) = self.start().await?;
             let watcher = ListWatcher { view_reader, list, wait, seen: None, due: Instant::now() };
@@ -188,7 +190,7 @@ impl<P: Projection, K: Serialize + 'static> Views<P, K> {
     }
 }
 
-fn with_keys<P: Projection>(rows: Vec<ListedRow<P>>) -> Vec<(P::Key, P)> {
+fn with_keys<P: Projection>(rows: Vec<ListedRow<P>>) -> KeyedRows<P> {
     rows.into_iter().map(|ListedRow { row, .. }| (row.key, row.state)).collect()
 }
 
@@ -204,12 +206,12 @@ struct ListWatcher<P: Projection> {
 }
 
 impl<P: Projection> ListWatcher<P> {
-    async fn next(self) -> Result<Option<(Vec<(P::Key, P)>, Self)>> {
+    async fn next(self) -> Result<Option<(KeyedRows<P>, Self)>> {
         // In a task, the read cannot run into its time-out merely because the stream is not polled.
         self.view_reader.clone().in_task(self.next_change()).await.map(Some)
     }
 
-    async fn next_change(mut self) -> Result<(Vec<(P::Key, P)>, Self)> {
+    async fn next_change(mut self) -> Result<(KeyedRows<P>, Self)> {
         loop {
             sleep_until(self.due).await;
             let mut watch = self.view_reader.watch();
@@ -230,7 +232,7 @@ impl<P: Projection> ListWatcher<P> {
 }
 
 impl<P: Projection, K: Serialize + 'static> IntoFuture for Views<P, K> {
-    type Output = Result<Vec<(P::Key, P)>>;
+    type Output = Result<KeyedRows<P>>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {

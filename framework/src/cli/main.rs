@@ -210,7 +210,7 @@ async fn run(command: Invocation, out: &mut impl Write) -> Result<(), BoxError> 
             )?;
         }
         Invocation::Read { shown, filter, follow } => {
-            read(shown, filter.into(), follow, out).await?
+            read(shown, filter.into(), follow, out).await?;
         }
         Invocation::Verify { store_or_backup: path } => {
             let is_backup = path.metadata().is_ok_and(|found| !found.is_dir());

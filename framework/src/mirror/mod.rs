@@ -42,8 +42,11 @@ pub struct Mirror {
     url: String,
     pub(crate) schema: String,
     pub(crate) indexes: Vec<IndexDeclaration>,
-    projections: Vec<fn(&Arc<Log>, &[Projector]) -> Result<MirroredTable>>,
+    projections: Vec<MakeTable>,
 }
+
+/// Makes a projection's table, given the app's projections.
+type MakeTable = fn(&Arc<Log>, &[Projector]) -> Result<MirroredTable>;
 
 impl Mirror {
     /// A mirror in the database at a `postgres://` URL, which may be the store's own.

@@ -138,9 +138,11 @@ pub(super) struct SharedPage {
     /// It has all candidates up to here.
     pub end: Position,
     record_types: OnceLock<RecordTypes>,
-    /// With each query, the [`DecodedRanges`] of some event type.
-    decoded: Mutex<Vec<(Arc<Query>, Arc<dyn Any + Send + Sync>)>>,
+    decoded: Mutex<Vec<(Arc<Query>, AnyDecodedRanges)>>,
 }
+
+/// The [`DecodedRanges`] of some event type.
+type AnyDecodedRanges = Arc<dyn Any + Send + Sync>;
 
 /// Indices of records in a page.
 type Candidates = Either<Range<usize>, std::vec::IntoIter<usize>>;

@@ -295,7 +295,7 @@ impl<P: Projection> RowWriter<P> {
             change.write_entries(&self.keys, &mut self.writes)?;
         }
         let value = encoded.map(|mut value| {
-            value.extend_from_slice(&index_keys.bytes());
+            value.extend_from_slice(index_keys.bytes());
             Bytes::from(value)
         });
         let bytes = value.as_ref().map_or(0, Bytes::len);
