@@ -26,7 +26,7 @@ const MAX_WRITE_AMPLIFICATION: usize = 8;
 const SMALL_SAVE_BYTES: usize = 1 << 20;
 
 /// A save should have no more writes than this, however many index entries its rows have.
-const SAVE_WRITES: usize = 256 << 10;
+const SAVE_WRITES: usize = 128 << 10;
 
 /// How a fold should go on.
 #[derive(Clone, Copy)]

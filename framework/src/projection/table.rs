@@ -296,7 +296,7 @@ impl<P: Projection> RowWriter<P> {
         }
         let value = encoded.map(|mut value| {
             value.extend_from_slice(index_keys.bytes());
-            Bytes::from(value)
+            Bytes::from(value.into_boxed_slice())
         });
         let bytes = value.as_ref().map_or(0, Bytes::len);
         // A row that has come and gone since the last save needs no deletion.

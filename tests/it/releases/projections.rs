@@ -16,6 +16,9 @@ use crate::support::bank::Account;
 /// All the states of a projection.
 type States = BTreeMap<u32, Vec<i64>>;
 
+/// Gives the keys that a state has in an index.
+type IndexKeys = fn(&[i64]) -> Vec<i64>;
+
 /// What is read of a projection.
 #[derive(Debug, PartialEq)]
 pub struct Rows {
@@ -35,7 +38,7 @@ pub struct Fold {
     /// The number that `step` appends to a state. A list shows an event that is repeated or late.
     step: fn(Line) -> i64,
     removes: fn(&[i64]) -> bool,
-    index: Option<fn(&[i64]) -> Vec<i64>>,
+    index: Option<IndexKeys>,
     /// The variant whose row for the next account is looked up. Its sum is appended too.
     looks_up: Option<usize>,
 }
